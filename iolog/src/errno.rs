@@ -1,0 +1,79 @@
+//! How a request failed.
+
+use std::num::NonZeroU32;
+use std::{fmt, io};
+
+/// A Linux error number. Logs hold Linux's numbers on every platform.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Errno(NonZeroU32);
+
+/// Number, name, and the portable kind that stands for it.
+const KNOWN: [(u32, &str, io::ErrorKind); 14] = [
+    (1, "EPERM", io::ErrorKind::PermissionDenied),
+    (4, "EINTR", io::ErrorKind::Interrupted),
+    (5, "EIO", io::ErrorKind::Other),
+    (11, "EAGAIN", io::ErrorKind::WouldBlock),
+    (12, "ENOMEM", io::ErrorKind::OutOfMemory),
+    (16, "EBUSY", io::ErrorKind::ResourceBusy),
+    (22, "EINVAL", io::ErrorKind::InvalidInput),
+    (27, "EFBIG", io::ErrorKind::FileTooLarge),
+    (28, "ENOSPC", io::ErrorKind::StorageFull),
+    (30, "EROFS", io::ErrorKind::ReadOnlyFilesystem),
+    (95, "EOPNOTSUPP", io::ErrorKind::Unsupported),
+    (107, "ENOTCONN", io::ErrorKind::NotConnected),
+    (110, "ETIMEDOUT", io::ErrorKind::TimedOut),
+    (122, "EDQUOT", io::ErrorKind::QuotaExceeded),
+];
+
+impl Errno {
+    /// An input/output error.
+    pub const EIO: Self = Self::new(5).unwrap();
+    /// An invalid request.
+    pub const EINVAL: Self = Self::new(22).unwrap();
+    /// No space left.
+    pub const ENOSPC: Self = Self::new(28).unwrap();
+
+    /// The error with this number, or `None` for 0, which means success.
+    pub const fn new(number: u32) -> Option<Self> {
+        match NonZeroU32::new(number) {
+            Some(number) => Some(Self(number)),
+            None => None,
+        }
+    }
+
+    /// The number, which is positive.
+    pub const fn get(self) -> u32 {
+        self.0.get()
+    }
+
+    fn known(self) -> Option<&'static (u32, &'static str, io::ErrorKind)> {
+        KNOWN.iter().find(|known| known.0 == self.get())
+    }
+}
+
+impl From<&io::Error> for Errno {
+    /// The error's own number on Linux, else the nearest by kind, else `EIO`.
+    fn from(error: &io::Error) -> Self {
+        let native = error.raw_os_error().filter(|_| cfg!(target_os = "linux"));
+        let by_kind = || KNOWN.iter().find(|known| known.2 == error.kind()).map(|known| known.0);
+        native.map(i32::unsigned_abs).or_else(by_kind).and_then(Self::new).unwrap_or(Self::EIO)
+    }
+}
+
+impl From<Errno> for io::Error {
+    fn from(errno: Errno) -> Self {
+        match i32::try_from(errno.get()) {
+            Ok(number) if cfg!(target_os = "linux") => Self::from_raw_os_error(number),
+            _ => Self::new(errno.known().map_or(io::ErrorKind::Other, |k| k.2), errno.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.known() {
+            Some(known) => f.write_str(known.1),
+            None => write!(f, "errno {}", self.get()),
+        }
+    }
+}

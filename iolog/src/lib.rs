@@ -1,0 +1,60 @@
+//! Records the start and completion of every disk request, and reads the log back.
+//!
+//! Wrap a backend in [`Logged`], or call [`Logger::start`] and [`Logger::complete`] yourself.
+//! [`Reader`] gives the events back in the order in which they happened.
+//!
+//! ```
+//! use iolog::{Body, Disk, Flags, Logged, Logger, MemDisk, Payload, Reader, Source};
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("trace.log");
+//! let logger = Logger::builder().write_payload(Payload::Data).create(&path)?;
+//! let disk = Logged::new(MemDisk::new(1 << 20), logger.clone());
+//! disk.write_at(4096, b"hello", Flags::FUA)?;
+//! logger.close()?;
+//!
+//! let mut reader = Reader::open(&path)?;
+//! while let Some(event) = reader.next_event()? {
+//!     if let Body::Complete(complete) = event.body {
+//!         println!("request {} took {:?} ns", complete.id, event.duration_ns());
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+
+mod contexts;
+mod digest;
+mod disk;
+mod errno;
+mod error;
+mod event;
+mod extent;
+mod header;
+pub mod limits;
+mod logger;
+mod native;
+mod pairing;
+mod point;
+mod range_map;
+mod sequencer;
+mod source;
+mod window;
+
+pub use digest::{DigestBlock, digest};
+pub use disk::{Disk, DiskCursor, FileDisk, FileOptions, Logged, MemDisk, StreamDisk};
+pub use errno::Errno;
+pub use error::{Error, ErrorKind, Result};
+pub use event::{
+    Body, Complete, Content, Context, Event, EventKind, Exit, ExitStatus, Flags, Gap, Op, OpKind,
+    Start, Started, Unknown,
+};
+pub use extent::Extent;
+pub use header::{Compression, Header, Mode, Ordering, Payload};
+pub use logger::{Buffer, Completion, Logger, LoggerBuilder, Request, Token, WhenFull};
+pub use native::{Peek, Reader, Totals, Writer, is_native};
+pub use pairing::Pairing;
+pub use point::Point;
+pub use range_map::RangeMap;
+pub use sequencer::Sequencer;
+pub use source::{End, Sink, Source};
+pub use window::{Place, Window};

@@ -1,0 +1,43 @@
+//! The bounds that keep a wrong or hostile input from exhausting memory.
+
+use crate::{Error, ErrorKind, Result};
+
+/// The most bytes that one request's payload may cover, as data or as digests.
+pub const PAYLOAD_BYTES: u64 = 256 << 20;
+/// The most ranges in one discard.
+pub const DISCARD_RANGES: u64 = 65_536;
+/// The longest name of a mark.
+pub const MARK_BYTES: u64 = 4096;
+/// The most bytes of encoded metadata in a header or a context.
+pub const METADATA_BYTES: u64 = 1 << 20;
+/// The most requests that may have started and not completed.
+pub const OPEN_REQUESTS: u64 = 1 << 20;
+
+/// Refuses a `count` above `limit`. `what` names the things counted: "bytes in a mark".
+#[inline]
+pub fn check(count: u64, limit: u64, what: &str) -> Result<()> {
+    #[cold]
+    fn refuse(count: u64, limit: u64, what: &str) -> Error {
+        Error::new(ErrorKind::Limit, format_args!("{count} {what} is over the limit of {limit}"))
+    }
+    if count <= limit { Ok(()) } else { Err(refuse(count, limit, what)) }
+}
+
+#[inline]
+pub(crate) fn check_payload(length_bytes: u64) -> Result<()> {
+    check(length_bytes, PAYLOAD_BYTES, "bytes of payload in one request")
+}
+
+#[inline]
+pub(crate) fn check_ranges(count: u64) -> Result<()> {
+    check(count, DISCARD_RANGES, "ranges in one discard")
+}
+
+pub(crate) fn check_mark(name: &str) -> Result<()> {
+    check(name.len() as u64, MARK_BYTES, "bytes in a mark")
+}
+
+#[inline]
+pub(crate) fn check_open(count: u64) -> Result<()> {
+    check(count, OPEN_REQUESTS, "requests started and not completed")
+}

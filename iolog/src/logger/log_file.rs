@@ -1,0 +1,83 @@
+//! Creates the files that a logger writes, and makes them durable.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::{Error, Header, Payload, Result};
+
+#[derive(Debug)]
+pub(super) struct LogFile {
+    pub(super) file: File,
+    pub(super) path: PathBuf,
+    /// False for a pipe or a character device, which can be neither synced nor rewound.
+    pub(super) is_regular: bool,
+    name_is_durable: AtomicBool,
+}
+
+impl LogFile {
+    pub(super) fn create(path: &Path, header: &Header, overwrite: bool) -> Result<Self> {
+        Self::open(path, header, overwrite).map_err(|error| error.at(path.display()))
+    }
+
+    /// Creates the first of `names` that is not taken.
+    pub(super) fn create_first_free(
+        names: impl Iterator<Item = PathBuf>,
+        header: &Header,
+    ) -> Result<Self> {
+        let mut free = names.filter(|name| name.symlink_metadata().is_err());
+        Self::create(
+            &free.next().ok_or_else(|| Error::invalid("no file name is free"))?,
+            header,
+            false,
+        )
+    }
+
+    fn open(path: &Path, header: &Header, overwrite: bool) -> Result<Self> {
+        let existing = fs::metadata(path).ok().map(|metadata| metadata.file_type());
+        let is_regular = !existing.is_some_and(crate::disk::is_stream);
+        if existing.is_some() && is_regular {
+            if !(overwrite && existing.is_some_and(|kind| kind.is_file())) {
+                let error = io::Error::new(
+                    io::ErrorKind::AlreadyExists,
+                    "it exists and will not be overwritten",
+                );
+                return Err(error.into());
+            }
+            // A new file, so that it has our permissions and other links keep the old log.
+            fs::remove_file(path)?;
+        }
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(is_regular);
+        if header.read_payload.max(header.write_payload) > Payload::None {
+            crate::disk::keep_private(&mut options);
+        }
+        let file = options.open(path)?;
+        // Absolute, so that later files land beside it if the program changes its folder.
+        let path = std::path::absolute(path)?;
+        Ok(Self { file, path, is_regular, name_is_durable: AtomicBool::new(false) })
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        if !self.is_regular {
+            return Ok(());
+        }
+        let mut synced = self.file.sync_data();
+        if !self.name_is_durable.load(Ordering::Acquire)
+            // Not every platform can open a folder, and a folder need not be readable.
+            && let Some(folder) = self.path.parent().and_then(|folder| File::open(folder).ok())
+        {
+            synced = synced.and_then(|()| folder.sync_all());
+            self.name_is_durable.store(synced.is_ok(), Ordering::Release);
+        }
+        synced.map_err(|error| Error::from(error).at(self.path.display()))
+    }
+}
+
+/// `path` with a dot and `suffix` after its whole name.
+pub(super) fn with_suffix(path: &Path, suffix: impl std::fmt::Display) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(format!(".{suffix}"));
+    name.into()
+}

@@ -1,0 +1,258 @@
+//! Records live requests.
+
+mod builder;
+mod log_file;
+mod output;
+mod request;
+mod ring;
+mod shared;
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use builder::{LoggerBuilder, WhenFull};
+use output::Output;
+use request::Staging;
+pub use request::{Buffer, Completion, Request, Token};
+use shared::Shared;
+
+use crate::native::Stored;
+use crate::{
+    Body, Complete, Context, Errno, Error, Event, Exit, Extent, Header, Mode, OpKind, Payload,
+    Result, limits,
+};
+
+/// Records the start and the completion of requests. Clones share one log, from any thread.
+///
+/// Logging never fails or panics the I/O that it watches. The first error is kept:
+/// [`error`](Self::error) shows it, and [`commit`](Self::commit) and [`close`](Self::close) return
+/// it. Dropping the last clone closes the log too, but has no way to report an error.
+#[derive(Clone)]
+pub struct Logger(Arc<Handle>);
+
+/// The background thread holds `Shared` but not this, so the last user's drop closes the log.
+struct Handle {
+    shared: Arc<Shared>,
+    /// Tells this logger's tokens from another's.
+    nonce: u32,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // A log that could not be closed reads as cut off, so the loss does show.
+        let _ = self.shared.commit(true);
+    }
+}
+
+impl fmt::Debug for Logger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Logger").field("header", &self.header()).finish_non_exhaustive()
+    }
+}
+
+impl Logger {
+    /// Begins to set up a logger.
+    pub fn builder() -> LoggerBuilder {
+        LoggerBuilder::new()
+    }
+
+    fn new(output: Output, settings: LoggerBuilder) -> Result<Self> {
+        let shared = Arc::new(Shared::new(output, settings));
+        if shared.mode == Mode::Background {
+            let shared = Arc::clone(&shared);
+            std::thread::Builder::new()
+                .name("iolog-writer".into())
+                .spawn(move || shared.write_in_background())?;
+        }
+        Ok(Self(Arc::new(Handle { shared, nonce: RandomState::new().hash_one(0) as u32 })))
+    }
+
+    /// The settings, as a reader of the log will see them.
+    pub fn header(&self) -> Header {
+        let shared = &self.0.shared;
+        Header { disk_size_bytes: shared.state().disk_size_bytes, ..shared.settings.header.clone() }
+    }
+
+    /// Logs the start of a request. Call it before submitting the request.
+    ///
+    /// A request that no log may hold (see [`limits`]) becomes a gap, and a payload that is too
+    /// large is left out. Both keep an error.
+    #[inline]
+    pub fn start(&self, request: Request<'_>) -> Token {
+        let (shared, Request { op, flags, data }) = (&self.0.shared, &request);
+        let offset_bytes = op.extents().first().map_or(0, |extent| extent.offset_bytes);
+        let extent = Extent::new(offset_bytes, op.length_bytes());
+        let valid = op.validate();
+        let mut staging = Staging::default();
+        let mut payload = Stored::NONE;
+        if shared.settings.header.write_payload != Payload::None
+            && !data.is_absent()
+            && valid.is_ok()
+        {
+            payload = self.stage(data, shared.settings.header.write_payload, extent, &mut staging);
+        }
+        let id = shared.log(|state, time_ns, has_room| {
+            if let Err(error) = valid.and_then(|()| limits::check_open(state.open_requests + 1)) {
+                state.keep_error(error.at("a request was not logged"));
+                return None;
+            }
+            has_room.then(|| {
+                state.last_id += 1;
+                state.open_requests += 1;
+                state.frame.start(Some(time_ns), state.last_id, op, *flags, payload);
+                state.last_id
+            })
+        });
+        Token {
+            logger_nonce: self.0.nonce,
+            op: op.kind(),
+            id: id.and_then(NonZeroU64::new),
+            extent,
+        }
+    }
+
+    /// Logs a request's completion. Call it before telling whoever made the request.
+    #[inline]
+    pub fn complete(&self, token: Token, status: Result<(), Errno>) {
+        self.complete_with(token, Completion::new(status));
+    }
+
+    /// Logs a completion that has a read's data, a short transfer or a foreign status.
+    #[inline]
+    pub fn complete_with(&self, token: Token, completion: Completion<'_>) {
+        let shared = &self.0.shared;
+        if token.logger_nonce != self.0.nonce {
+            return self.misuse("was given a token of another logger");
+        }
+        let mut complete = Complete::new(token.id().unwrap_or(0), completion.status);
+        complete.foreign_status = completion.foreign_status;
+        let mut staging = Staging::default();
+        let mut payload = Stored::NONE;
+        if let Some(moved_bytes) = completion.transferred_bytes {
+            let (asked_bytes, data) = (token.extent.length_bytes, &completion.data);
+            let is_partial = moved_bytes < asked_bytes;
+            if moved_bytes > asked_bytes
+                || (is_partial && token.op == OpKind::Discard && complete.status.is_ok())
+            {
+                self.misuse("was told of a transfer that does not fit its request");
+            } else if !data.is_absent()
+                && (token.op != OpKind::Read || data.length_bytes() < moved_bytes)
+            {
+                self.misuse("was given read data that does not fit its request");
+            } else {
+                complete.transferred_bytes =
+                    (is_partial || complete.status.is_err()).then_some(moved_bytes);
+                let setting = shared.settings.header.read_payload;
+                if setting != Payload::None && token.id.is_some() {
+                    let moved = Extent::new(token.extent.offset_bytes, moved_bytes);
+                    payload = self.stage(data, setting, moved, &mut staging);
+                }
+            }
+        }
+        shared.log(|state, time_ns, has_room| {
+            token.id?;
+            // Kept even without room: open requests bound these, and each one keeps a start paired.
+            if !has_room {
+                shared.log_gap(state);
+                payload = Stored::NONE;
+            }
+            state.open_requests = state.open_requests.saturating_sub(1);
+            state.frame.complete(Some(time_ns), &complete, payload);
+            Some(())
+        });
+    }
+
+    fn stage<'a>(
+        &self,
+        data: &'a Buffer<'_>,
+        setting: Payload,
+        extent: Extent,
+        staging: &'a mut Staging,
+    ) -> Stored<'a> {
+        if data.is_absent() {
+            return Stored::NONE;
+        }
+        let shared = &self.0.shared;
+        data.stage(setting, shared.settings.header.digest_block, extent, staging).unwrap_or_else(
+            |error| {
+                shared.state().keep_error(error.at("a payload was not logged"));
+                Stored::NONE
+            },
+        )
+    }
+
+    #[cold]
+    fn misuse(&self, what: &str) {
+        self.0.shared.state().keep_error(Error::invalid(format_args!("the logger {what}")));
+    }
+
+    /// Gives this moment a name. Fails only if the name is too long.
+    pub fn mark(&self, name: &str) -> Result<()> {
+        limits::check_mark(name)?;
+        self.record(Body::Mark(name));
+        Ok(())
+    }
+
+    /// Logs a process or thread, and returns the id that its requests give as their origin.
+    /// The id that `context` has is ignored.
+    pub fn context(&self, mut context: Context) -> u32 {
+        let mut state = self.0.shared.state();
+        state.last_context_id = state.last_context_id.wrapping_add(1);
+        context.id = state.last_context_id;
+        drop(state);
+        self.record(Body::Context(&context));
+        context.id
+    }
+
+    /// Logs the end of a recorded process.
+    pub fn exit(&self, exit: Exit) {
+        self.record(Body::Exit(exit));
+    }
+
+    /// Logs that requests went by unseen, and how many events that was if known.
+    pub fn gap(&self, lost_events: Option<u64>) {
+        self.0.shared.lose(&mut self.0.shared.state(), lost_events);
+    }
+
+    fn record(&self, body: Body<'_>) {
+        // Later requests name a context, so it is kept even without room.
+        let needs_room = matches!(body, Body::Mark(_));
+        self.0.shared.log(|state, time_ns, has_room| {
+            (has_room || !needs_room).then_some(())?;
+            self.0.shared.log_gap(state);
+            state
+                .frame
+                .push(&Event::new(Some(time_ns), body))
+                .map_err(|error| state.keep_error(error))
+                .ok()
+        });
+    }
+
+    /// Writes everything logged so far and syncs the file. A ring saves its newest events.
+    pub fn commit(&self) -> Result<()> {
+        self.0.shared.commit(false)
+    }
+
+    /// Commits and ends the log, for every clone. Requests still open stay unfinished.
+    pub fn close(&self) -> Result<()> {
+        self.0.shared.commit(true)
+    }
+
+    /// The first thing that went wrong, if anything has.
+    pub fn error(&self) -> Option<Error> {
+        self.0.shared.state().error.clone()
+    }
+
+    /// The file that a ring was last saved to.
+    pub fn last_save(&self) -> Option<PathBuf> {
+        self.0.shared.state().last_save.clone()
+    }
+
+    /// Puts the disk's size in the header, unless it has one or an event has been written.
+    pub(crate) fn offer_disk_size(&self, size_bytes: u64) {
+        self.0.shared.offer_disk_size(size_bytes);
+    }
+}

@@ -1,0 +1,135 @@
+//! Where a logger's frames go.
+
+use std::io::{Seek, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::LoggerBuilder;
+use super::log_file::{LogFile, with_suffix};
+use crate::native::{FrameBuilder, FramesOut};
+use crate::{Error, ErrorKind, Header, Result};
+
+enum Target {
+    File(Arc<LogFile>),
+    Stream(Box<dyn Write + Send>),
+}
+
+pub(super) struct Output {
+    target: Target,
+    header: Header,
+    /// `None` until the header has been written.
+    frames: Option<FramesOut>,
+    /// Once a write has failed, more frames would only follow a torn one.
+    failure: Option<Error>,
+    first_path: Option<PathBuf>,
+    files_begun: u64,
+}
+
+impl Output {
+    pub(super) fn create(path: &Path, settings: &LoggerBuilder) -> Result<Self> {
+        let file = LogFile::create(path, &settings.header, settings.overwrite)?;
+        let (first_path, is_regular) = (Some(file.path.clone()), file.is_regular);
+        let mut output = Self { first_path, ..Self::to(Target::File(Arc::new(file)), settings) };
+        if is_regular {
+            // So that the file is a log from its first moment.
+            output.guarded(|_, _| Ok(()))?;
+        }
+        Ok(output)
+    }
+
+    pub(super) fn stream(writer: Box<dyn Write + Send>, settings: &LoggerBuilder) -> Self {
+        Self::to(Target::Stream(writer), settings)
+    }
+
+    fn to(target: Target, settings: &LoggerBuilder) -> Self {
+        let header = settings.header.clone();
+        Self { target, header, frames: None, failure: None, first_path: None, files_begun: 1 }
+    }
+
+    /// The file being written, if it is a regular one.
+    pub(super) fn file(&self) -> Option<Arc<LogFile>> {
+        match &self.target {
+            Target::File(file) if file.is_regular => Some(Arc::clone(file)),
+            _ => None,
+        }
+    }
+
+    /// Puts the disk's size in the header, if it can. No frame may have been written yet.
+    pub(super) fn set_disk_size(&mut self, size_bytes: u64) -> Result<bool> {
+        let file = self.file();
+        if file.is_none() && self.frames.is_some() {
+            return Ok(false);
+        }
+        self.header.disk_size_bytes = Some(size_bytes);
+        if let Some(file) = file {
+            (&file.file).rewind()?;
+            self.frames = None;
+            self.guarded(|_, _| Ok(()))?;
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    pub(super) fn write(&mut self, frame: &FrameBuilder) -> Result<()> {
+        self.guarded(|frames, out| frames.write(out, frame).and_then(|()| out.flush()))
+    }
+
+    /// Writes the closing record.
+    pub(super) fn close(&mut self) -> Result<()> {
+        self.guarded(|frames, out| frames.close(out).and_then(|()| out.flush()))
+    }
+
+    /// Lets go of the caller's writer, so that whoever reads from it sees its end.
+    pub(super) fn release(&mut self) {
+        let target = std::mem::replace(&mut self.target, Target::Stream(Box::new(std::io::sink())));
+        if panic::catch_unwind(AssertUnwindSafe(|| drop(target))).is_err() {
+            self.failure.get_or_insert_with(panicked);
+        }
+    }
+
+    /// Goes on in a new file beside the first, for a ring's next save.
+    pub(super) fn begin_next_file(&mut self) -> Result<()> {
+        let Some(first_path) = &self.first_path else { return Ok(()) };
+        self.files_begun += 1;
+        let names = (self.files_begun..).map(|number| with_suffix(first_path, number));
+        self.target = Target::File(Arc::new(LogFile::create_first_free(names, &self.header)?));
+        (self.frames, self.failure) = (None, None);
+        Ok(())
+    }
+
+    /// Runs `write` after the header is out. A writer that fails or panics is never used again.
+    #[inline]
+    fn guarded(
+        &mut self,
+        write: impl FnOnce(&mut FramesOut, &mut dyn Write) -> std::io::Result<()>,
+    ) -> Result<()> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let attempt = AssertUnwindSafe(|| {
+            let out: &mut dyn Write = match &mut self.target {
+                Target::File(file) => &mut &file.file,
+                Target::Stream(stream) => stream,
+            };
+            let frames = match &mut self.frames {
+                Some(frames) => frames,
+                None => self.frames.insert(FramesOut::begin(out, &self.header)?),
+            };
+            Ok(write(frames, out)?)
+        });
+        panic::catch_unwind(attempt).unwrap_or_else(|_| Err(panicked())).map_err(|error| {
+            let error = match &self.target {
+                Target::File(file) => {
+                    error.at(format_args!("cannot write the log {}", file.path.display()))
+                }
+                Target::Stream(_) => error.at("cannot write the log"),
+            };
+            self.failure.insert(error).clone()
+        })
+    }
+}
+
+fn panicked() -> Error {
+    Error::new(ErrorKind::Io, "its writer panicked")
+}

@@ -1,0 +1,48 @@
+//! The native format. `docs/format.md` defines every byte.
+
+mod decode;
+mod encode;
+mod file_header;
+mod frame;
+mod frames_in;
+mod frames_out;
+mod index;
+mod pairs;
+mod reader;
+mod section;
+mod tags;
+mod varint;
+mod writer;
+
+pub(crate) use encode::{FrameBuilder, Stored};
+pub use file_header::is_native;
+pub(crate) use frames_out::FramesOut;
+pub use index::Totals;
+pub use reader::{Peek, Reader};
+pub use writer::Writer;
+
+use std::io::{self, Read};
+
+/// Reads until `buffer` is full or the input ends, and says how much it got.
+fn read_fully(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match input.read(&mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
+
+/// The `N` bytes at a fixed place in a fixed layout.
+fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    std::array::from_fn(|i| bytes[at + i])
+}
+
+fn needs_later_release(what: impl std::fmt::Display) -> crate::Error {
+    let message = format_args!("{what} needs a later release of iolog");
+    crate::Error::new(crate::ErrorKind::Unsupported, message)
+}

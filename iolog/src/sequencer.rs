@@ -1,0 +1,187 @@
+//! The rules that every stream of events obeys, whatever its format.
+
+use crate::{
+    Body, Complete, Content, DigestBlock, Error, Event, Extent, Header, Op, OpKind, Ordering,
+    Pairing, Payload, Result, Start, Started, limits,
+};
+
+/// Numbers events, pairs completions with their starts, and refuses what no log may hold.
+///
+/// Every [`Source`](crate::Source) passes its events through one.
+#[derive(Debug)]
+pub struct Sequencer {
+    ordering: Ordering,
+    read_payload: Payload,
+    write_payload: Payload,
+    digest_block: DigestBlock,
+    open: Pairing<Started>,
+    next_number: u64,
+    /// Whether earlier events are missing, so that a completion may lack its start.
+    incomplete: bool,
+    /// Requests that started before this event may have lost their completion.
+    last_gap_number: u64,
+}
+
+impl Sequencer {
+    /// A sequencer for a log with this header.
+    pub fn new(header: &Header) -> Self {
+        Self {
+            ordering: header.ordering,
+            read_payload: header.read_payload,
+            write_payload: header.write_payload,
+            digest_block: header.digest_block,
+            open: Pairing::new(),
+            next_number: 0,
+            incomplete: header.cut,
+            last_gap_number: 0,
+        }
+    }
+
+    /// Checks the next event, and fills in its number and a completion's start.
+    ///
+    /// A refused event changes nothing.
+    #[inline]
+    pub fn admit(&mut self, event: &mut Event<'_>) -> Result<()> {
+        event.number = self.next_number;
+        match &mut event.body {
+            Body::Start(start) => self.start(start, event.time_ns)?,
+            Body::Complete(complete) => self.complete(complete)?,
+            Body::Mark(name) => limits::check_mark(name)?,
+            Body::Gap(_) => self.lose_events(),
+            Body::Context(_) | Body::Exit(_) | Body::Unknown(_) => {}
+        }
+        self.next_number = self.next_number.saturating_add(1);
+        Ok(())
+    }
+
+    pub(crate) fn next_number(&self) -> u64 {
+        self.next_number
+    }
+
+    pub(crate) fn started(&self, id: u64) -> Option<&Started> {
+        self.open.get(id)
+    }
+
+    /// Goes on at event `number` without having seen those before it.
+    pub(crate) fn skip_to(&mut self, number: u64) {
+        self.next_number = number;
+        self.lose_events();
+    }
+
+    fn lose_events(&mut self) {
+        self.incomplete = true;
+        self.last_gap_number = self.next_number;
+        if self.ordering == Ordering::Serial {
+            self.open = Pairing::new();
+        }
+    }
+
+    #[inline]
+    fn start(&mut self, start: &Start<'_>, time_ns: Option<u64>) -> Result<()> {
+        let id = start.id;
+        start.op.validate()?;
+        match (start.op, start.content) {
+            (_, Content::None) => {}
+            (Op::Write(extent), content) => self.check(content, extent, self.write_payload)?,
+            _ => return Err(refuse(id, "has a payload at its start but is not a write")),
+        }
+        match self.ordering {
+            Ordering::StartsOnly => return Ok(()),
+            Ordering::Serial if !self.open.is_empty() => {
+                return Err(refuse(id, "starts before the last completed, in a serial log"));
+            }
+            _ => {}
+        }
+        let started = Started {
+            number: self.next_number,
+            time_ns,
+            op: start.op.kind(),
+            offset_bytes: match start.op {
+                Op::Discard(_) => None,
+                op => op.extents().first().map(|extent| extent.offset_bytes),
+            },
+            length_bytes: start.op.length_bytes(),
+        };
+        match self.open.start(id, started)? {
+            Some(earlier) if earlier.number >= self.last_gap_number => {
+                self.open.complete(id);
+                self.open.start(id, earlier)?;
+                Err(refuse(id, "starts again while it is still open"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, complete: &mut Complete<'_>) -> Result<()> {
+        let id = complete.id;
+        complete.start = self.open.complete(id);
+        let Some(started) = complete.start else {
+            return match self.ordering {
+                Ordering::StartsOnly => Err(refuse(id, "completes in a log of starts only")),
+                _ if self.incomplete => self.check_form(complete.content, self.read_payload),
+                _ => Err(refuse(id, "completes but never started, or completes twice")),
+            };
+        };
+        let checked = self.check_transfer(complete, &started);
+        if checked.is_err() {
+            self.open.start(id, started)?;
+        }
+        checked
+    }
+
+    #[inline]
+    fn check_transfer(&self, complete: &Complete<'_>, started: &Started) -> Result<()> {
+        if let Some(moved) = complete.transferred_bytes {
+            if moved > started.length_bytes {
+                return Err(refuse(complete.id, "transferred more bytes than it asked for"));
+            }
+            if moved < started.length_bytes
+                && started.op == OpKind::Discard
+                && complete.status.is_ok()
+            {
+                return Err(refuse(complete.id, "is a discard, which cannot succeed in part"));
+            }
+        }
+        match (complete.content, complete.extent()) {
+            (Content::None, _) => Ok(()),
+            (content, Some(extent)) if started.op == OpKind::Read => {
+                self.check(content, extent, self.read_payload)
+            }
+            _ => Err(refuse(complete.id, "has a payload at its completion but is not a read")),
+        }
+    }
+
+    fn check_form(&self, content: Content<'_>, most: Payload) -> Result<()> {
+        if content.form() > most {
+            let form = content.form();
+            return Err(Error::invalid(format_args!(
+                "the payload is {form:?}, but the header's setting for it is \"{most}\""
+            )));
+        }
+        limits::check_payload(content.size_bytes())
+    }
+
+    fn check(&self, content: Content<'_>, extent: Extent, most: Payload) -> Result<()> {
+        self.check_form(content, most)?;
+        limits::check_payload(extent.length_bytes)?;
+        let (found, needed, unit) = match content {
+            Content::None => return Ok(()),
+            Content::Digests(digests) => {
+                (digests.len(), self.digest_block.count(extent), "digests")
+            }
+            Content::Data(data) => (data.len(), extent.length_bytes, "bytes"),
+        };
+        if found as u64 == needed {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
+            "the payload has {found} {unit}, but the range {extent} needs {needed}"
+        )))
+    }
+}
+
+#[cold]
+fn refuse(id: u64, what: &str) -> Error {
+    Error::invalid(format_args!("request {id} {what}"))
+}

@@ -1,0 +1,68 @@
+//! The two interfaces between formats and the code that uses events.
+
+use crate::{Event, Header, Result};
+
+/// How a log ended. Damage is neither of these: it is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum End {
+    /// Its writer finished it.
+    Clean,
+    /// It stops early, as when its writer was killed. Every event before that was given.
+    CutOff,
+}
+
+/// A stream of events, in any format.
+///
+/// An implementation passes each event through a [`Sequencer`](crate::Sequencer), so consumers
+/// can rely on numbers, pairing, payload lengths and limits.
+pub trait Source {
+    /// The log's settings.
+    fn header(&self) -> &Header;
+
+    /// The next event, or `None` at the end; then [`end`](Self::end) says which end it was.
+    fn next_event(&mut self) -> Result<Option<Event<'_>>>;
+
+    /// How the log ended, once [`next_event`](Self::next_event) has returned `None`.
+    fn end(&self) -> Option<End>;
+
+    /// Takes what the source has found that its user should hear.
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Says that payloads are not needed. The source may then neither give nor check them.
+    fn skip_payloads(&mut self) {}
+}
+
+impl<S: Source + ?Sized> Source for Box<S> {
+    fn header(&self) -> &Header {
+        (**self).header()
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        (**self).next_event()
+    }
+
+    fn end(&self) -> Option<End> {
+        (**self).end()
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        (**self).take_warnings()
+    }
+
+    fn skip_payloads(&mut self) {
+        (**self).skip_payloads();
+    }
+}
+
+/// A writer of events, in any format. It numbers them afresh.
+pub trait Sink {
+    /// Adds one event.
+    fn write_event(&mut self, event: &Event<'_>) -> Result<()>;
+
+    /// Ends the output and flushes it. Returns warnings about what the format could not keep.
+    fn finish(&mut self) -> Result<Vec<String>>;
+}
