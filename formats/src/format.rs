@@ -1,0 +1,107 @@
+//! The table of trace formats.
+
+use std::fmt;
+use std::io::Write;
+use std::path::Path;
+use std::str::FromStr;
+
+use iolog::{Error, Header, Reader, Result, Sink, Source, Writer};
+
+use crate::input::Input;
+use crate::{jsonl, lines, log_writes};
+
+/// A way to store a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// iolog's own.
+    Native,
+    /// JSON Lines, one event a line.
+    Jsonl,
+    /// Linux's dm-log-writes and QEMU's blklogwrites.
+    LogWrites,
+}
+
+impl Format {
+    /// Every format, in the order in which they are tried.
+    pub const ALL: &[Self] = &[Self::Native, Self::LogWrites, Self::Jsonl];
+
+    /// The name that `--format` and `--to` take.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Jsonl => "jsonl",
+            Self::LogWrites => "logwrites",
+        }
+    }
+
+    /// The format that a file name's extension stands for, if any.
+    pub fn of_extension(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "jsonl" | "ndjson" => Some(Self::Jsonl),
+            "logwrites" => Some(Self::LogWrites),
+            _ => None,
+        }
+    }
+
+    /// Whether it can be shown on a terminal.
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Jsonl)
+    }
+
+    /// Begins a log with this header in `out`, which should be buffered.
+    pub fn writer<'a>(self, out: impl Write + 'a, header: &Header) -> Result<Box<dyn Sink + 'a>> {
+        match self {
+            Self::Native => Ok(Box::new(Writer::new(out, header)?)),
+            Self::Jsonl => Ok(Box::new(jsonl::Exporter::new(out, header)?)),
+            Self::LogWrites => {
+                Err(Error::invalid(format_args!("the {self} format can only be read")))
+            }
+        }
+    }
+
+    pub(crate) fn reader(self, input: Input) -> Result<Box<dyn Source + Send>> {
+        Ok(match self {
+            Self::Native => Box::new(Reader::seekable(input)?),
+            Self::Jsonl => Box::new(jsonl::Importer::new(input)?),
+            Self::LogWrites => Box::new(log_writes::Importer::new(input)?),
+        })
+    }
+
+    pub(crate) fn detect(head: &[u8]) -> Result<Self> {
+        let text = lines::head_text(head);
+        let found = Self::ALL.iter().find(|format| match format {
+            Self::Native => iolog::is_native(head),
+            Self::LogWrites => head.starts_with(&log_writes::MAGIC),
+            Self::Jsonl => jsonl::is_jsonl(&text),
+        });
+        found.copied().ok_or_else(|| match head {
+            [] => Error::invalid("it is empty"),
+            _ => Error::invalid(format_args!(
+                "it is not a log in any known format ({}); if it is one, name it with --format",
+                Self::names()
+            )),
+        })
+    }
+
+    fn names() -> String {
+        Self::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.iter().find(|format| format.name() == name).copied();
+        found.ok_or_else(|| {
+            Error::invalid(format_args!("unknown format {name:?}: use one of {}", Self::names()))
+        })
+    }
+}

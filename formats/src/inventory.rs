@@ -1,0 +1,96 @@
+//! Counts what a log holds.
+
+use iolog::{Body, End, Event, Op, OpKind, Ordering, Payload, Result, Source};
+
+/// How many marks are kept by name.
+const MARKS_KEPT: usize = 1000;
+
+/// A number of requests and the bytes that they name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Amount {
+    /// Requests.
+    pub count: u64,
+    /// Bytes, saturating.
+    pub bytes: u64,
+}
+
+/// What a log holds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inventory {
+    /// Events of all kinds.
+    pub events: u64,
+    requests: [Amount; OpKind::ALL.len()],
+    /// Requests that completed with an error.
+    pub failed: u64,
+    /// Requests without a completion. Unknown in a log of starts only.
+    pub unfinished: Option<u64>,
+    /// Writes that carry their data.
+    pub writes_with_data: u64,
+    /// Reads that carry data or digests.
+    pub reads_with_payload: u64,
+    /// The end of the highest range that any request names.
+    pub highest_byte: u64,
+    /// The earliest and the latest time.
+    pub times_ns: Option<(u64, u64)>,
+    /// Gaps.
+    pub gaps: u64,
+    /// Marks.
+    pub marks: u64,
+    /// The event number and the name of the first thousand marks.
+    pub first_marks: Vec<(u64, String)>,
+    /// How the log ends.
+    pub end: Option<End>,
+}
+
+impl Inventory {
+    /// Reads all of `source`.
+    pub fn take(source: &mut dyn Source) -> Result<Self> {
+        let has_completions = source.header().ordering != Ordering::StartsOnly;
+        let mut inventory = Self { unfinished: has_completions.then_some(0), ..Self::default() };
+        while let Some(event) = source.next_event()? {
+            inventory.count(&event);
+        }
+        Ok(Self { end: source.end(), ..inventory })
+    }
+
+    /// The requests of one kind.
+    pub fn requests(&self, kind: OpKind) -> Amount {
+        self.requests[kind as usize]
+    }
+
+    fn count(&mut self, event: &Event<'_>) {
+        self.events += 1;
+        if let Some(time_ns) = event.time_ns {
+            let (earliest, latest) = self.times_ns.unwrap_or((time_ns, time_ns));
+            self.times_ns = Some((earliest.min(time_ns), latest.max(time_ns)));
+        }
+        match &event.body {
+            Body::Start(start) => {
+                let amount = &mut self.requests[start.op.kind() as usize];
+                amount.count += 1;
+                amount.bytes = amount.bytes.saturating_add(start.op.length_bytes());
+                self.unfinished = self.unfinished.map(|open| open + 1);
+                self.writes_with_data += u64::from(
+                    matches!(start.op, Op::Write(_)) && start.content.form() == Payload::Data,
+                );
+                let ends = start.op.extents().iter().map(|extent| extent.end_bytes());
+                self.highest_byte = ends.fold(self.highest_byte, u64::max);
+            }
+            Body::Complete(complete) if complete.start.is_some() => {
+                self.unfinished = self.unfinished.map(|open| open - 1);
+                self.failed += u64::from(complete.status.is_err());
+                self.reads_with_payload += u64::from(complete.content.form() > Payload::None);
+            }
+            Body::Gap(_) => self.gaps += 1,
+            Body::Mark(name) => {
+                self.marks += 1;
+                if self.first_marks.len() < MARKS_KEPT {
+                    self.first_marks.push((event.number, (*name).to_owned()));
+                }
+            }
+            _ => {}
+        }
+    }
+}

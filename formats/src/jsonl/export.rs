@@ -1,0 +1,134 @@
+//! Writes JSON Lines.
+
+use std::io::Write;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use iolog::{Body, Content, Error, ErrorKind, Event, ExitStatus, Header, Op, Result, Sink, Start};
+
+use super::line::{DIGEST_NAME, Line, Text};
+use crate::write_json;
+
+pub(crate) struct Exporter<W> {
+    out: W,
+}
+
+impl<W: Write> Exporter<W> {
+    pub(crate) fn new(mut out: W, header: &Header) -> Result<Self> {
+        let line = Line {
+            event: Some("header".into()),
+            ordering: Some(header.ordering.name().into()),
+            disk_size: header.disk_size_bytes,
+            sector_size: header.sector_size_bytes,
+            start_unix_ns: header.start_unix_ns,
+            read_payload: Some(header.read_payload.name().into()),
+            write_payload: Some(header.write_payload.name().into()),
+            digest: Some(DIGEST_NAME.into()),
+            digest_block: Some(header.digest_block.size_bytes()),
+            compression: Some(header.compression.name().into()),
+            mode: header.mode.map(|mode| mode.name().into()),
+            cut: header.cut.then_some(true),
+            metadata: Some(header.metadata.clone()).filter(|pairs| !pairs.is_empty()),
+            ..Line::default()
+        };
+        write_json(&mut out, &line)?;
+        Ok(Self { out })
+    }
+
+    /// Writes `line` with a last key for `data`, whose text is never in memory all at once.
+    fn write_with_data(&mut self, line: &Line<'_>, data: &[u8]) -> Result<()> {
+        let mut front = Vec::new();
+        write_json(&mut front, line)?;
+        self.out.write_all(front.strip_suffix(b"}\n").unwrap_or(&front))?;
+        self.out.write_all(br#","data":""#)?;
+        for piece in data.chunks(3 << 16) {
+            self.out.write_all(STANDARD.encode(piece).as_bytes())?;
+        }
+        Ok(self.out.write_all(b"\"}\n")?)
+    }
+}
+
+fn describe_start<'a>(line: &mut Line<'a>, start: &Start<'a>) {
+    line.id = Some(start.id);
+    line.op = Some(start.op.kind().name().into());
+    match start.op {
+        Op::Read(extent) | Op::Write(extent) | Op::WriteZeroes { extent, .. } => {
+            (line.offset, line.length) = (Some(extent.offset_bytes), Some(extent.length_bytes));
+        }
+        Op::Discard(ranges) => {
+            line.ranges = Some(ranges.iter().map(|r| (r.offset_bytes, r.length_bytes)).collect())
+        }
+        Op::Resize { size_bytes } => line.size = Some(size_bytes),
+        Op::Flush => {}
+    }
+    if let Op::WriteZeroes { may_unmap, .. } = start.op {
+        line.may_unmap = Some(may_unmap);
+    }
+    line.asynchronous = Some(start.flags.asynchronous);
+    line.fua = Some(start.flags.fua);
+    line.queue = Some(start.flags.queue);
+    line.origin = start.flags.origin;
+    line.writeback = start.flags.writeback.then_some(true);
+}
+
+impl<W: Write> Sink for Exporter<W> {
+    fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
+        let mut line = Line {
+            event: Some(event.body.kind().name().into()),
+            time_ns: event.time_ns,
+            ..Line::default()
+        };
+        let mut content = event.content();
+        match &event.body {
+            Body::Start(start) => describe_start(&mut line, start),
+            Body::Complete(complete) => {
+                line.id = Some(complete.id);
+                line.error = Some(complete.status.err().map_or(0, iolog::Errno::get));
+                line.foreign_status = complete.foreign_status;
+                line.transferred = complete.transferred_bytes;
+            }
+            Body::Mark(name) => line.name = Some((*name).into()),
+            Body::Gap(gap) => line.lost = gap.lost_events,
+            Body::Context(context) => {
+                (line.id, line.pid, line.tid) = (Some(context.id.into()), context.pid, context.tid);
+                line.name = context.name.as_deref().map(Text::from);
+                line.abi = context.abi.as_deref().map(Text::from);
+                line.extra = Some(context.extra.clone()).filter(|pairs| !pairs.is_empty());
+            }
+            Body::Exit(exit) => {
+                line.pid = Some(exit.pid);
+                match exit.status {
+                    ExitStatus::Code(code) => line.code = Some(code),
+                    ExitStatus::Signal(signal) => line.signal = Some(signal),
+                    _ => {}
+                }
+            }
+            Body::Unknown(unknown) => {
+                (line.record_type, content) =
+                    (Some(unknown.record_type), Content::Data(unknown.data));
+            }
+            other => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    format_args!("cannot write {other:?}"),
+                ));
+            }
+        }
+        match content {
+            Content::Data(data) => return self.write_with_data(&line, data),
+            Content::Digests(digests) => {
+                // As text, because many JSON readers round a 64-bit number.
+                line.digests = Some(
+                    digests.iter().map(|digest| Text(format!("{digest:016x}").into())).collect(),
+                );
+            }
+            _ => {}
+        }
+        Ok(write_json(&mut self.out, &line)?)
+    }
+
+    fn finish(&mut self) -> Result<Vec<String>> {
+        self.out.flush()?;
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,249 @@
+//! Reads JSON Lines.
+
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use iolog::{
+    Body, Complete, Content, Context, DigestBlock, End, Errno, Error, Event, EventKind, Exit,
+    ExitStatus, Extent, Flags, Gap, Header, Op, OpKind, Payload, Result, Sequencer, Source, Start,
+    Unknown, limits,
+};
+
+use super::line::{DIGEST_NAME, Line, Text};
+use crate::input::Input;
+use crate::lines::Lines;
+
+/// Room for the largest payload in base64, and for the other keys.
+const MOST_LINE_BYTES: u64 = limits::PAYLOAD_BYTES / 3 * 4 + (8 << 20);
+
+pub(crate) struct Importer {
+    lines: Lines,
+    /// Whether the current line is an event that has not been given yet.
+    holds_event: bool,
+    header: Header,
+    sequencer: Sequencer,
+    scratch: Scratch,
+    end: Option<End>,
+}
+
+/// The parts of an event that it borrows.
+#[derive(Default)]
+struct Scratch {
+    ranges: Vec<Extent>,
+    digests: Vec<u64>,
+    data: Vec<u8>,
+    name: String,
+    context: Context,
+}
+
+impl Importer {
+    pub(crate) fn new(input: Input) -> Result<Self> {
+        let mut lines = Lines::new(input, MOST_LINE_BYTES);
+        let mut holds_event = lines.advance()?;
+        let first = if holds_event { parse(&lines)? } else { None };
+        let first = first.filter(|line| line.event.as_ref().is_some_and(|kind| kind.0 == "header"));
+        holds_event &= first.is_none();
+        let header = header(first.unwrap_or_default()).map_err(|error| lines.locate(error))?;
+        let sequencer = Sequencer::new(&header);
+        Ok(Self { lines, holds_event, header, sequencer, scratch: Scratch::default(), end: None })
+    }
+}
+
+/// `None` for a last line that stops in the middle.
+fn parse(lines: &Lines) -> Result<Option<Line<'_>>> {
+    if !lines.line().starts_with(b"{") {
+        return Err(lines.locate(Error::invalid("it is not a JSON object")));
+    }
+    match serde_json::from_slice(lines.line()) {
+        Ok(line) => Ok(Some(line)),
+        Err(error) if error.is_eof() && !lines.has_newline() => Ok(None),
+        Err(error) => {
+            // Its own line number is always 1, and its list of keys is that of every event.
+            let text = error.to_string();
+            let cause = text.rsplit_once(" at line ").map_or(&*text, |parts| parts.0);
+            let cause = cause.split_once(", expected one of").map_or(cause, |parts| parts.0);
+            Err(lines
+                .locate(Error::invalid(format_args!("column {}: {cause:.200}", error.column()))))
+        }
+    }
+}
+
+fn need<T>(value: &mut Option<T>, key: &str) -> Result<T> {
+    value.take().ok_or_else(|| Error::invalid(format_args!("the key {key:?} is missing")))
+}
+
+fn named<T: FromStr<Err = Error>>(value: &mut Option<Text<'_>>) -> Result<Option<T>> {
+    value.take().map(|text| text.0.parse()).transpose()
+}
+
+fn owned(value: &mut Option<Text<'_>>) -> Option<String> {
+    value.take().map(|text| text.0.into_owned())
+}
+
+fn check_metadata(pairs: &[(String, String)]) -> Result<()> {
+    let size_bytes = pairs.iter().map(|(key, value)| (key.len() + value.len() + 2) as u64).sum();
+    limits::check(size_bytes, limits::METADATA_BYTES, "bytes of metadata")
+}
+
+fn header(mut line: Line<'_>) -> Result<Header> {
+    if owned(&mut line.digest).is_some_and(|name| name != DIGEST_NAME) {
+        return Err(Error::invalid(format_args!("the only digest is {DIGEST_NAME:?}")));
+    }
+    let mut header = Header::default();
+    header.ordering = named(&mut line.ordering)?.unwrap_or_default();
+    header.read_payload = named(&mut line.read_payload)?.unwrap_or(Payload::Data);
+    header.write_payload = named(&mut line.write_payload)?.unwrap_or(Payload::Data);
+    header.digest_block =
+        line.digest_block.take().map(DigestBlock::new).transpose()?.unwrap_or_default();
+    header.compression = named(&mut line.compression)?.unwrap_or_default();
+    header.mode = named(&mut line.mode)?;
+    header.disk_size_bytes = line.disk_size.take();
+    header.sector_size_bytes = line.sector_size.take();
+    header.start_unix_ns = line.start_unix_ns.take();
+    header.cut = line.cut.take().unwrap_or(false);
+    header.metadata = line.metadata.take().unwrap_or_default();
+    check_metadata(&header.metadata)?;
+    line.refuse_rest().map(|()| header)
+}
+
+fn content<'a>(
+    line: &mut Line<'_>,
+    data: &'a mut Vec<u8>,
+    digests: &'a mut Vec<u64>,
+) -> Result<Content<'a>> {
+    if let Some(text) = line.data.take() {
+        data.clear();
+        STANDARD
+            .decode_vec(&*text.0, data)
+            .map_err(|e| Error::invalid(e).at("\"data\" is not base64"))?;
+        return Ok(Content::Data(data));
+    }
+    let Some(texts) = line.digests.take() else { return Ok(Content::None) };
+    digests.clear();
+    for Text(text) in texts {
+        let digest = u64::from_str_radix(&text, 16).ok().filter(|_| text.len() == 16);
+        digests
+            .push(digest.ok_or_else(|| Error::invalid("a digest is not 16 hexadecimal digits"))?);
+    }
+    Ok(Content::Digests(digests))
+}
+
+fn start<'a>(
+    line: &mut Line<'_>,
+    content: Content<'a>,
+    ranges: &'a mut Vec<Extent>,
+) -> Result<Start<'a>> {
+    let extent = |line: &mut Line<'_>| -> Result<Extent> {
+        if let Content::Data(data) = content {
+            line.length.get_or_insert(data.len() as u64);
+        }
+        Ok(Extent::new(need(&mut line.offset, "offset")?, need(&mut line.length, "length")?))
+    };
+    let op = match need(&mut named(&mut line.op)?, "op")? {
+        OpKind::Read => Op::Read(extent(line)?),
+        OpKind::Write => Op::Write(extent(line)?),
+        OpKind::Flush => Op::Flush,
+        OpKind::Discard => {
+            *ranges = match line.offset.is_some() && line.ranges.is_none() {
+                true => vec![extent(line)?],
+                false => need(&mut line.ranges, "ranges")?
+                    .into_iter()
+                    .map(|r| Extent::new(r.0, r.1))
+                    .collect(),
+            };
+            Op::Discard(ranges)
+        }
+        OpKind::WriteZeroes => Op::WriteZeroes {
+            extent: extent(line)?,
+            may_unmap: line.may_unmap.take().unwrap_or(false),
+        },
+        OpKind::Resize => Op::Resize { size_bytes: need(&mut line.size, "size")? },
+    };
+    let mut flags =
+        Flags::NONE.with_queue(line.queue.take().unwrap_or(0)).with_origin(line.origin.take());
+    flags.asynchronous = line.asynchronous.take().unwrap_or(true);
+    flags.fua = line.fua.take().unwrap_or(false);
+    flags.writeback = line.writeback.take().unwrap_or(false);
+    Ok(Start::new(need(&mut line.id, "id")?, op, flags, content))
+}
+
+fn event<'a>(mut line: Line<'_>, scratch: &'a mut Scratch) -> Result<Event<'a>> {
+    let Scratch { ranges, digests, data, name, context } = scratch;
+    if line.event.as_ref().is_some_and(|kind| kind.0 == "header") {
+        return Err(Error::invalid("a header can only be the first line"));
+    }
+    let body = match need(&mut named(&mut line.event)?, "event")? {
+        EventKind::Start => {
+            let content = content(&mut line, data, digests)?;
+            Body::Start(start(&mut line, content, ranges)?)
+        }
+        EventKind::Complete => {
+            let status = line.error.take().and_then(Errno::new).map_or(Ok(()), Err);
+            let mut complete = Complete::new(need(&mut line.id, "id")?, status);
+            complete.foreign_status = line.foreign_status.take();
+            complete.transferred_bytes = line.transferred.take();
+            complete.content = content(&mut line, data, digests)?;
+            Body::Complete(complete)
+        }
+        EventKind::Mark => {
+            *name = need(&mut owned(&mut line.name), "name")?;
+            Body::Mark(name)
+        }
+        EventKind::Gap => Body::Gap(Gap::new(line.lost.take())),
+        EventKind::Context => {
+            let id = need(&mut line.id, "id")?.try_into();
+            context.id = id.map_err(|_| Error::invalid("a context's id has at most 32 bits"))?;
+            (context.pid, context.tid) = (line.pid.take(), line.tid.take());
+            (context.name, context.abi) = (owned(&mut line.name), owned(&mut line.abi));
+            context.extra = line.extra.take().unwrap_or_default();
+            check_metadata(&context.extra)?;
+            Body::Context(context)
+        }
+        EventKind::Exit => {
+            let status = line
+                .code
+                .take()
+                .map(ExitStatus::Code)
+                .or_else(|| line.signal.take().map(ExitStatus::Signal));
+            Body::Exit(Exit::new(
+                need(&mut line.pid, "pid")?,
+                status.unwrap_or(ExitStatus::Unknown),
+            ))
+        }
+        _ => match content(&mut line, data, digests)? {
+            Content::Data(data) => {
+                Body::Unknown(Unknown::new(need(&mut line.record_type, "type")?, data))
+            }
+            _ => return Err(Error::invalid("the key \"data\" is missing")),
+        },
+    };
+    let event = Event::new(line.time_ns.take(), body);
+    line.refuse_rest().map(|()| event)
+}
+
+impl Source for Importer {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        if self.end.is_some() || !(std::mem::take(&mut self.holds_event) || self.lines.advance()?) {
+            self.end.get_or_insert(End::Clean);
+            return Ok(None);
+        }
+        let Some(line) = parse(&self.lines)? else {
+            self.end = Some(End::CutOff);
+            return Ok(None);
+        };
+        let admitted = event(line, &mut self.scratch).and_then(|mut event| {
+            self.sequencer.admit(&mut event)?;
+            Ok(Some(event))
+        });
+        admitted.map_err(|error| self.lines.locate(error))
+    }
+
+    fn end(&self) -> Option<End> {
+        self.end
+    }
+}

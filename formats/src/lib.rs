@@ -1,0 +1,39 @@
+//! Other people's bytes: trace formats and disk images.
+//!
+//! [`Trace`] opens a log in any known format as an [`iolog::Source`], [`Format::writer`] makes an
+//! [`iolog::Sink`], and [`ImageOptions`] opens an image as an [`iolog::Disk`].
+//!
+//! ```
+//! use iolog::Source;
+//! # fn main() -> iolog::Result<()> {
+//! let text = r#"{"event":"start","id":1,"op":"flush"}"#;
+//! let mut trace = iolog_formats::Trace::options().read(text.as_bytes(), "example")?;
+//! assert_eq!(trace.format(), iolog_formats::Format::Jsonl);
+//! assert!(trace.next_event()?.is_some());
+//! # Ok(()) }
+//! ```
+
+mod check;
+mod convert;
+mod format;
+mod image;
+mod input;
+mod inventory;
+mod jsonl;
+mod lines;
+mod listing;
+mod log_writes;
+mod output;
+mod plain;
+mod trace;
+
+pub use check::{Health, check};
+pub use convert::Conversion;
+pub use format::Format;
+pub use image::{Image, ImageFormat, ImageOptions};
+pub use input::Progress;
+pub use inventory::{Amount, Inventory};
+pub use listing::Listing;
+pub use output::OutputFile;
+pub use plain::{Plain, write_json};
+pub use trace::{Trace, TraceOptions};

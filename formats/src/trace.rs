@@ -1,0 +1,237 @@
+//! Opens a trace in any format.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::Path;
+use std::sync::Arc;
+
+use iolog::{End, Error, Event, Header, Result, Source};
+
+use crate::Format;
+use crate::input::{Input, Progress, Raw};
+
+/// How to open a [`Trace`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TraceOptions {
+    format: Option<Format>,
+    spool: bool,
+}
+
+/// Where a trace's bytes come from.
+pub(crate) struct Origin {
+    pub(crate) name: String,
+    /// The file, if it can be read again.
+    file: Option<File>,
+    identity: Option<Identity>,
+    progress: Arc<Progress>,
+}
+
+impl TraceOptions {
+    /// Reads it as this format, whatever it looks like.
+    pub fn format(self, format: Option<Format>) -> Self {
+        Self { format, ..self }
+    }
+
+    /// Copies a pipe to a nameless temporary file first, so that it can be [reopened](Trace::reopen).
+    pub fn spool(self, spool: bool) -> Self {
+        Self { spool, ..self }
+    }
+
+    /// Opens a file, a named pipe, or for `-` standard input.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Trace> {
+        let (origin, raw) = self.locate(path.as_ref())?;
+        self.begin(origin, raw)
+    }
+
+    /// Reads a trace from any stream. Errors call it `name`.
+    pub fn read(&self, stream: impl Read + Send + 'static, name: &str) -> Result<Trace> {
+        let (origin, raw) =
+            self.of_stream(Box::new(stream), name.to_owned()).map_err(|e| e.at(name))?;
+        self.begin(origin, raw)
+    }
+
+    pub(crate) fn locate(&self, path: &Path) -> Result<(Origin, Raw)> {
+        if path == Path::new("-") {
+            let name = "standard input";
+            let (origin, raw) =
+                self.of_stream(Box::new(io::stdin()), name.to_owned()).map_err(|e| e.at(name))?;
+            return Ok((Origin { identity: identity(Path::new("/dev/stdin")), ..origin }, raw));
+        }
+        let name = path.display().to_string();
+        let open = || {
+            let mut file = File::open(path)?;
+            if file.metadata()?.is_dir() {
+                return Err(Error::invalid("it is a folder"));
+            }
+            let (origin, raw) = match file.stream_position() {
+                Ok(0) => of_file(file, name.clone())?,
+                _ => self.of_stream(Box::new(file), name.clone())?,
+            };
+            Ok((Origin { identity: identity(path), ..origin }, raw))
+        };
+        open().map_err(|error| error.at(&name))
+    }
+
+    fn of_stream(&self, mut stream: Box<dyn Read + Send>, name: String) -> Result<(Origin, Raw)> {
+        if self.spool {
+            let mut file = tempfile::tempfile()?;
+            io::copy(&mut stream, &mut file)
+                .map_err(|e| Error::from(e).at("cannot copy it to a temporary file"))?;
+            return of_file(file, name);
+        }
+        Ok((
+            Origin { name, file: None, identity: None, progress: Arc::default() },
+            Raw::Stream(stream),
+        ))
+    }
+
+    /// Undoes gzip and tells the format.
+    pub(crate) fn recognise(&self, origin: &Origin, raw: Raw) -> Result<(Format, Input)> {
+        let input = Input::new(raw, origin.progress())?;
+        Ok((self.format.map_or_else(|| Format::detect(input.head()), Ok)?, input))
+    }
+
+    fn begin(&self, origin: Origin, raw: Raw) -> Result<Trace> {
+        let opened = self
+            .recognise(&origin, raw)
+            .and_then(|(format, input)| Ok((format, format.reader(input)?)));
+        let (format, source) = opened.map_err(|error| error.at(&origin.name))?;
+        Ok(Trace { options: self.clone(), origin, format, source, told_of_end: false })
+    }
+}
+
+fn of_file(mut file: File, name: String) -> Result<(Origin, Raw)> {
+    let progress = Arc::new(Progress::of_file(file.seek(io::SeekFrom::End(0))?));
+    file.rewind()?;
+    Ok((Origin { name, file: Some(file.try_clone()?), identity: None, progress }, Raw::File(file)))
+}
+
+impl Origin {
+    pub(crate) fn progress(&self) -> Arc<Progress> {
+        Arc::clone(&self.progress)
+    }
+
+    /// How the trace ended, given what its reader saw.
+    pub(crate) fn end(&self, seen: Option<End>) -> Option<End> {
+        seen.map(|end| if self.progress.gzip_ends_early() { End::CutOff } else { end })
+    }
+
+    pub(crate) fn refuse_as_output(&self, path: &Path) -> Result<()> {
+        if self.identity.is_some() && self.identity == identity(path) {
+            let message = "it is the log being read, which is never overwritten; name another file";
+            return Err(Error::refused(message).at(path.display()));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(unix)]
+type Identity = (u64, u64);
+#[cfg(not(unix))]
+type Identity = std::path::PathBuf;
+
+/// The same for every name of one file or block device, and `None` for anything else.
+#[cfg(unix)]
+fn identity(path: &Path) -> Option<Identity> {
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+    let metadata = fs::metadata(path).ok()?;
+    let device = metadata.file_type().is_block_device().then(|| (metadata.rdev(), 0));
+    device.or(metadata.is_file().then(|| (metadata.dev(), metadata.ino())))
+}
+
+#[cfg(not(unix))]
+fn identity(path: &Path) -> Option<Identity> {
+    fs::canonicalize(path).ok()
+}
+
+/// A log in any known format, plain or gzipped. Its errors and warnings name the file.
+pub struct Trace {
+    options: TraceOptions,
+    origin: Origin,
+    format: Format,
+    source: Box<dyn Source + Send>,
+    told_of_end: bool,
+}
+
+impl Trace {
+    /// Opens a file, a named pipe, or for `-` standard input, and tells its format by content.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().open(path)
+    }
+
+    /// Other ways to open one.
+    pub fn options() -> TraceOptions {
+        TraceOptions::default()
+    }
+
+    /// Its format.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// What errors call it.
+    pub fn name(&self) -> &str {
+        &self.origin.name
+    }
+
+    /// How far it has been read.
+    pub fn progress(&self) -> Arc<Progress> {
+        self.origin.progress()
+    }
+
+    /// Fails if `path` is another name for this trace.
+    pub fn refuse_as_output(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.origin.refuse_as_output(path.as_ref())
+    }
+
+    /// Whether [`reopen`](Self::reopen) can work, which it cannot for a pipe.
+    pub fn can_reopen(&self) -> bool {
+        self.origin.file.is_some()
+    }
+
+    /// The same trace from its beginning, even if its name has since gone to another file.
+    pub fn reopen(self) -> Result<Self> {
+        let Self { options, origin, source, .. } = self;
+        drop(source);
+        let file =
+            origin.file.as_ref().ok_or_else(|| Error::invalid("a pipe cannot be read twice"));
+        let raw = file.and_then(|file| {
+            let mut file = file.try_clone()?;
+            file.rewind()?;
+            Ok(Raw::File(file))
+        });
+        let raw = raw.map_err(|error| error.at(&origin.name))?;
+        options.begin(origin, raw)
+    }
+}
+
+impl Source for Trace {
+    fn header(&self) -> &Header {
+        self.source.header()
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        self.source.next_event().map_err(|error| error.at(&self.origin.name))
+    }
+
+    fn end(&self) -> Option<End> {
+        self.origin.end(self.source.end())
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        let mut warnings = self.source.take_warnings();
+        if self.end() == Some(End::CutOff) && !std::mem::replace(&mut self.told_of_end, true) {
+            warnings.push(
+                "the log is cut off, as when its writer is killed; all that is whole was read"
+                    .into(),
+            );
+        }
+        warnings.into_iter().map(|warning| format!("{}: {warning}", self.origin.name)).collect()
+    }
+
+    fn skip_payloads(&mut self) {
+        self.source.skip_payloads();
+    }
+}
