@@ -2,18 +2,26 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+#[cfg(unix)]
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use iolog::{Error, Header, Payload, Result};
 use tempfile::TempPath;
 
+use crate::trace::identity;
+
+const EXISTS: &str = "it exists; use --force to replace it";
+const PREFIX: &str = ".iolog-";
+
 /// A file that gets its name only from [`keep`](Self::keep). Dropped before that, it is gone.
 ///
-/// `-` is standard output. That, a named pipe and a character device are written as they are.
+/// A named pipe or a character device is written as it is.
 pub struct OutputFile {
     out: BufWriter<Box<dyn Write + Send>>,
     path: PathBuf,
-    temporary: Option<(TempPath, File)>,
+    /// It has no name at all where the system allows, so that not even a kill leaves it behind.
+    temporary: Option<(Option<TempPath>, File)>,
     overwrite: bool,
 }
 
@@ -24,10 +32,20 @@ impl OutputFile {
         Self::open(path, overwrite, private).map_err(|error| error.at(path.display()))
     }
 
+    /// Refuses a name for a log that would replace `image`, or without `overwrite` any other file.
+    pub fn check_name(path: &Path, overwrite: bool, image: &Path) -> Result<()> {
+        let cause = match identity(path) {
+            None => return Ok(()),
+            taken if taken == identity(image) => "it is the image; name another file for the log",
+            Some(_) if overwrite => return Ok(()),
+            Some(_) => EXISTS,
+        };
+        Err(Error::refused(cause).at(path.display()))
+    }
+
     fn open(path: &Path, overwrite: bool, private: bool) -> Result<Self> {
         let (mut path, mut temporary) = (path.to_owned(), None);
         let out: Box<dyn Write + Send> = match fs::metadata(&path) {
-            _ if path == Path::new("-") => Box::new(io::stdout()),
             Ok(existing) if is_stream(&existing) => {
                 Box::new(File::options().write(true).open(&path)?)
             }
@@ -35,14 +53,14 @@ impl OutputFile {
                 return Err(Error::refused("it is not a regular file"));
             }
             Ok(_) if !overwrite => {
-                return Err(Error::refused("it exists; use --force to replace it"));
+                return Err(Error::refused(EXISTS));
             }
             existing => {
                 if existing.is_ok() {
                     // A link such as /dev/stdout stays, and what it leads to is replaced.
                     path = fs::canonicalize(&path)?;
                 }
-                let (file, name) = create_beside(&path, private)?.into_parts();
+                let (file, name) = create_beside(&path, private)?;
                 temporary = Some((name, file.try_clone()?));
                 Box::new(file)
             }
@@ -50,16 +68,12 @@ impl OutputFile {
         Ok(Self { out: BufWriter::with_capacity(64 << 10, out), path, temporary, overwrite })
     }
 
-    /// The name that it has until it is kept.
-    pub fn temporary_path(&self) -> Option<&Path> {
-        self.temporary.as_ref().map(|temporary| &*temporary.0)
-    }
-
     /// Makes it durable and gives it its name.
     pub fn keep(mut self) -> Result<()> {
         self.flush()?;
         let Some((name, file)) = self.temporary else { return Ok(()) };
         let kept = file.sync_all().and_then(|()| {
+            let name = name.map_or_else(|| give_name(&file, &self.path), Ok)?;
             let renamed = if self.overwrite {
                 name.persist(&self.path)
             } else {
@@ -75,14 +89,42 @@ impl OutputFile {
     }
 }
 
-fn create_beside(path: &Path, private: bool) -> io::Result<tempfile::NamedTempFile> {
-    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-    tempfile::Builder::new().prefix(".iolog-").make_in(folder, |name| {
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, if private { 0o600 } else { 0o666 });
-        options.write(true).create_new(true).open(name)
-    })
+fn folder_of(path: &Path) -> io::Result<PathBuf> {
+    Ok(std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default())
+}
+
+fn create_beside(path: &Path, private: bool) -> io::Result<(File, Option<TempPath>)> {
+    let (folder, mut options) = (folder_of(path)?, File::options());
+    options.write(true);
+    #[cfg(unix)]
+    options.mode(if private { 0o600 } else { 0o666 });
+    #[cfg(target_os = "linux")]
+    if Path::new("/proc/self/fd").exists()
+        && let Ok(file) = options
+            .clone()
+            .custom_flags(rustix::fs::OFlags::TMPFILE.bits().cast_signed())
+            .open(&folder)
+    {
+        return Ok((file, None));
+    }
+    let named = tempfile::Builder::new()
+        .prefix(PREFIX)
+        .make_in(folder, |name| options.create_new(true).open(name));
+    named.map(|named| named.into_parts()).map(|(file, name)| (file, Some(name)))
+}
+
+/// Links a nameless file into the folder of `path`, under a name of its own.
+#[cfg(target_os = "linux")]
+fn give_name(file: &File, path: &Path) -> io::Result<TempPath> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    let source = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
+    let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+    Ok(tempfile::Builder::new().prefix(PREFIX).make_in(folder_of(path)?, link)?.into_temp_path())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn give_name(_: &File, _: &Path) -> io::Result<TempPath> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 #[cfg(unix)]

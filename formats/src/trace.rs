@@ -127,13 +127,13 @@ impl Origin {
 }
 
 #[cfg(unix)]
-type Identity = (u64, u64);
+pub(crate) type Identity = (u64, u64);
 #[cfg(not(unix))]
-type Identity = std::path::PathBuf;
+pub(crate) type Identity = std::path::PathBuf;
 
 /// The same for every name of one file or block device, and `None` for anything else.
 #[cfg(unix)]
-fn identity(path: &Path) -> Option<Identity> {
+pub(crate) fn identity(path: &Path) -> Option<Identity> {
     use std::os::unix::fs::{FileTypeExt, MetadataExt};
     let metadata = fs::metadata(path).ok()?;
     let device = metadata.file_type().is_block_device().then(|| (metadata.rdev(), 0));
@@ -141,7 +141,7 @@ fn identity(path: &Path) -> Option<Identity> {
 }
 
 #[cfg(not(unix))]
-fn identity(path: &Path) -> Option<Identity> {
+pub(crate) fn identity(path: &Path) -> Option<Identity> {
     fs::canonicalize(path).ok()
 }
 

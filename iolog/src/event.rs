@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use crate::header::named;
-use crate::{Errno, Extent, Payload, Result, limits};
+use crate::{Errno, Extent, Payload, Result, limits, named};
 
 /// One thing that happened. It borrows its payload from the source that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,6 +32,7 @@ mod extent;
 mod header;
 pub mod limits;
 mod logger;
+mod named;
 mod native;
 mod pairing;
 mod point;

@@ -1,0 +1,68 @@
+//! Memory for a request, aligned for direct I/O where that is needed.
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{Rng, SeedableRng};
+
+use crate::Fill;
+
+/// A buffer that a huge request stretched is given back afterwards.
+const MOST_KEPT_BYTES: usize = (1 << 20) + (64 << 10);
+
+#[derive(Debug, Default)]
+pub(crate) struct Buffer {
+    space: Vec<u8>,
+    start: usize,
+    length: usize,
+}
+
+impl Buffer {
+    pub(crate) fn copy_of(data: &[u8]) -> Self {
+        Self { space: data.to_vec(), start: 0, length: data.len() }
+    }
+
+    /// `data`, cut or padded with zeros to `length`, at an address that `alignment` divides.
+    pub(crate) fn aligned_copy_of(data: &[u8], length: usize, alignment: usize) -> Self {
+        let (mut buffer, kept) = (Self::default(), data.len().min(length));
+        buffer.resize(length, alignment)[..kept].copy_from_slice(&data[..kept]);
+        buffer
+    }
+
+    /// Makes it `length` bytes long, with whatever contents.
+    #[inline]
+    pub(crate) fn resize(&mut self, length: usize, alignment: usize) -> &mut [u8] {
+        if self.space.len() < self.start + length {
+            self.space = vec![0; length + alignment - 1];
+            self.start = self.space.as_ptr().align_offset(alignment);
+        }
+        self.length = length;
+        self.bytes_mut()
+    }
+
+    #[inline]
+    pub(crate) fn trim(&mut self) {
+        if self.space.len() > MOST_KEPT_BYTES {
+            *self = Self::default();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.space[self.start..][..self.length]
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.space[self.start..][..self.length]
+    }
+}
+
+/// Makes up the data of a write. It depends only on the request's event number and offset.
+pub(crate) fn make_up(bytes: &mut [u8], fill: Fill, event_number: u64, offset_bytes: u64) {
+    match fill {
+        Fill::Zero => bytes.fill(0),
+        Fill::Random => {
+            let seed = event_number.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ offset_bytes;
+            Xoshiro256PlusPlus::seed_from_u64(seed).fill_bytes(bytes);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Plain calls from a pool of threads.
+//!
+//! There is no dispatcher. The thread that finds a job due makes the call itself, after waking
+//! another to keep time, so no hand-over lies between the due moment and the call.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use iolog::{Error, Result};
+
+use super::clock;
+use crate::buffer::Buffer;
+use crate::execute::Executor;
+use crate::schedule::{Next, Scheduler};
+
+struct State<'a, 'b> {
+    scheduler: &'a mut Scheduler<'b>,
+    /// Whether a thread is waiting for the clock or the feed, or has been woken to.
+    has_watcher: bool,
+    is_waking: bool,
+    idle_threads: usize,
+}
+
+struct Pool<'a, 'b> {
+    state: Mutex<State<'a, 'b>>,
+    wake: Condvar,
+}
+
+pub(super) fn drive(
+    scheduler: &mut Scheduler<'_>,
+    executor: &Executor<'_>,
+    threads: usize,
+) -> Result<()> {
+    let stop = scheduler.control.stop_flag();
+    let state = State { scheduler, has_watcher: false, is_waking: false, idle_threads: 0 };
+    let pool = Pool { state: Mutex::new(state), wake: Condvar::new() };
+    std::thread::scope(|scope| {
+        // Held so that the clock does not start while threads are still being made.
+        let gate = pool.lock();
+        let spawned = (1..threads).try_for_each(|_| {
+            std::thread::Builder::new()
+                .name("iolog-replay".into())
+                .spawn_scoped(scope, || pool.work(executor))
+                .map(drop)
+        });
+        if spawned.is_err() {
+            stop.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
+        drop(gate);
+        pool.work(executor);
+        spawned
+            .map_err(|error| Error::from(error).at(format_args!("cannot start {threads} threads")))
+    })
+}
+
+impl<'a, 'b> Pool<'a, 'b> {
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State<'a, 'b>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn work(&self, executor: &Executor<'_>) {
+        let mut scratch = Buffer::default();
+        let mut state = self.lock();
+        let feed = state.scheduler.feed;
+        loop {
+            match state.scheduler.next() {
+                Next::Issue(job, ticket) => {
+                    let wake = state.idle_threads > 0
+                        && !state.has_watcher
+                        && !state.is_waking
+                        && state.scheduler.has_room();
+                    state.is_waking |= wake;
+                    drop(state);
+                    if wake {
+                        self.wake.notify_one();
+                    }
+                    let report = executor.execute(&job, &mut scratch);
+                    state = self.lock();
+                    state.scheduler.finish(&job, ticket, report);
+                }
+                Next::WaitUntil(due) if !state.has_watcher => {
+                    state = self.watch(state, || clock::approach(due))
+                }
+                Next::WaitForInput if !state.has_watcher => {
+                    state = self.watch(state, || feed.wait(clock::LONGEST_WAIT))
+                }
+                // Whoever finishes a job or stops watching asks the scheduler again.
+                Next::WaitUntil(_) | Next::WaitForInput | Next::WaitForCompletion => {
+                    state.idle_threads += 1;
+                    state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+                    state.idle_threads -= 1;
+                    state.is_waking = false;
+                }
+                Next::Done => return self.wake.notify_all(),
+            }
+        }
+    }
+
+    fn watch<'s>(
+        &'s self,
+        mut state: MutexGuard<'s, State<'a, 'b>>,
+        wait: impl FnOnce(),
+    ) -> MutexGuard<'s, State<'a, 'b>> {
+        state.has_watcher = true;
+        drop(state);
+        wait();
+        let mut state = self.lock();
+        state.has_watcher = false;
+        state
+    }
+}

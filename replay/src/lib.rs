@@ -1,0 +1,50 @@
+//! Turns the events of a log into I/O on any [`iolog::Disk`], and checks what comes back.
+//!
+//! ```
+//! use iolog::{Disk, Flags, Logged, Logger, MemDisk, Payload, Reader};
+//! use iolog_replay::{Options, Pace, Replay, Target};
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("trace.log");
+//! # let logger = Logger::builder().write_payload(Payload::Data).create(&path)?;
+//! # let original = Logged::new(MemDisk::new(1 << 20), logger.clone());
+//! # original.write_at(4096, b"hello", Flags::NONE)?;
+//! # logger.close()?;
+//! let options = Options::new().pace(Pace::Max).new_target(true);
+//! let replay = Replay::scan(Reader::open(&path)?, |_| Reader::open(&path), options)?;
+//! let disk = MemDisk::new(replay.new_target_size_bytes());
+//! let summary = replay.onto(Target::disk(&disk))?.run()?;
+//! assert!(summary.is_faithful());
+//! assert_eq!(&disk, original.inner());
+//! # Ok(()) }
+//! ```
+
+mod buffer;
+mod certainty;
+mod control;
+mod engine;
+mod execute;
+mod expected;
+mod feed;
+mod job;
+mod options;
+mod plan;
+mod prefill;
+mod remap;
+mod replay;
+mod run;
+mod schedule;
+mod summary;
+mod survey;
+mod tally;
+mod target;
+mod verify;
+
+pub use control::{Control, Progress};
+pub use expected::{Difference, Mismatch};
+pub use options::{Engine, Fill, Options, Pace, Speed};
+pub use replay::Replay;
+pub use run::Run;
+pub use summary::{Failure, OpSummary, Percentiles, Summary};
+pub use target::Target;
+pub use verify::{StaleBlocks, Verification, verify};

@@ -1,0 +1,272 @@
+//! What the user can choose about a replay.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use iolog::{Error, OpKind, Result, Window};
+
+use crate::remap::Remap;
+
+const MOST_DEPTH: usize = 4096;
+
+/// How many times faster than the recording: a positive, finite number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Speed(f64);
+
+impl Speed {
+    /// As fast as the recording.
+    pub const RECORDED: Self = Self(1.0);
+
+    /// This many times as fast as the recording.
+    pub fn new(factor: f64) -> Result<Self> {
+        if factor.is_finite() && factor > 0.0 {
+            return Ok(Self(factor));
+        }
+        Err(Error::invalid(format_args!("a speed must be a positive number, not {factor}")))
+    }
+
+    /// The factor.
+    pub fn factor(self) -> f64 {
+        self.0
+    }
+}
+
+/// When requests are issued.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Pace {
+    /// At their recorded times. The schedule is absolute, so lateness never adds up.
+    Schedule(Speed),
+    /// As soon as order and depth allow.
+    Max,
+    /// When all that had completed before them has completed, plus the recorded think time, which
+    /// the speed scales. `None` leaves the think time out.
+    ClosedLoop(Option<Speed>),
+}
+
+impl fmt::Display for Pace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Schedule(speed) => write!(f, "speed {}", speed.0),
+            Self::Max => write!(f, "speed max"),
+            Self::ClosedLoop(Some(speed)) => write!(f, "closed loop, speed {}", speed.0),
+            Self::ClosedLoop(None) => write!(f, "closed loop, speed max"),
+        }
+    }
+}
+
+/// What to write where the log has no data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fill {
+    /// Bytes that do not compress and differ in every block, the same in every run.
+    Random,
+    /// Zeros.
+    Zero,
+}
+iolog::named!(Fill, "fill", Random = "random", Zero = "zero");
+
+/// How requests reach the target.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// Whichever of the others suits the target and the pace.
+    #[default]
+    Auto,
+    /// Plain calls, one at a time.
+    Sync,
+    /// Plain calls from as many threads as the depth.
+    Threads,
+    /// Linux's io_uring, for a raw file or a block device.
+    IoUring,
+}
+iolog::named!(
+    Engine,
+    "engine",
+    Auto = "auto",
+    Sync = "sync",
+    Threads = "threads",
+    IoUring = "io_uring"
+);
+
+/// The settings of a replay. By default it keeps the recorded schedule, at a depth of 32.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) pace: Pace,
+    pub(crate) window: Window,
+    pub(crate) depth: usize,
+    pub(crate) engine: Engine,
+    pub(crate) fill: Option<Fill>,
+    pub(crate) read_only: bool,
+    pub(crate) new_target: bool,
+    pub(crate) size_bytes: Option<u64>,
+    pub(crate) include_failed: bool,
+    pub(crate) zero_discards: bool,
+    pub(crate) prefill: bool,
+    pub(crate) max_idle: Option<Duration>,
+    pub(crate) remap: Remap,
+    skipped: [bool; OpKind::ALL.len()],
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Options {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self {
+            pace: Pace::Schedule(Speed::RECORDED),
+            window: Window::default(),
+            depth: 32,
+            engine: Engine::Auto,
+            fill: None,
+            read_only: false,
+            new_target: false,
+            size_bytes: None,
+            include_failed: false,
+            zero_discards: false,
+            prefill: false,
+            max_idle: None,
+            remap: Remap::default(),
+            skipped: Default::default(),
+        }
+    }
+
+    /// When requests are issued.
+    pub fn pace(self, pace: Pace) -> Self {
+        Self { pace, ..self }
+    }
+
+    /// Issues only the requests that start in this part of the log.
+    pub fn window(self, window: Window) -> Self {
+        Self { window, ..self }
+    }
+
+    /// The most requests in flight at once, from 1 to 4096.
+    pub fn depth(self, depth: usize) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// How requests reach the target.
+    pub fn engine(self, engine: Engine) -> Self {
+        Self { engine, ..self }
+    }
+
+    /// What to write where the log has no data. Without it, such a log is refused, unless the
+    /// target is [new](Self::new_target); then the fill is random.
+    pub fn fill(self, fill: Option<Fill>) -> Self {
+        Self { fill, ..self }
+    }
+
+    /// Skips every change.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// Says that the target is blank and made for this replay, so it holds nothing to lose, and
+    /// nothing from before a late start.
+    pub fn new_target(self, new_target: bool) -> Self {
+        Self { new_target, ..self }
+    }
+
+    /// Takes this as the disk's size, in place of the recorded one.
+    pub fn size_bytes(self, size_bytes: Option<u64>) -> Self {
+        Self { size_bytes, ..self }
+    }
+
+    /// Skips these operations.
+    pub fn skip(mut self, kinds: &[OpKind]) -> Self {
+        self.skipped = OpKind::ALL.map(|kind| kinds.contains(&kind));
+        self
+    }
+
+    /// Also issues the requests that failed in the recording. They may fail again.
+    pub fn include_failed(self, include_failed: bool) -> Self {
+        Self { include_failed, ..self }
+    }
+
+    /// Issues discards as write-zeroes, for the same image on a target that may ignore them.
+    pub fn zero_discards(self, zero_discards: bool) -> Self {
+        Self { zero_discards, ..self }
+    }
+
+    /// First writes every range that will be read, so that no read finds a hole.
+    pub fn prefill(self, prefill: bool) -> Self {
+        Self { prefill, ..self }
+    }
+
+    /// Waits no longer than this between two requests.
+    pub fn max_idle(self, max_idle: Option<Duration>) -> Self {
+        Self { max_idle, ..self }
+    }
+
+    /// Divides offsets by this, keeping their alignment up to 4 KiB. Reads are then not judged.
+    pub fn scale(mut self, divisor: u64) -> Self {
+        self.remap.divisor = divisor;
+        self
+    }
+
+    /// Rounds offsets down and lengths up to this power of two. Reads are then not judged.
+    pub fn align_bytes(mut self, align_bytes: u64) -> Self {
+        self.remap.align_bytes = align_bytes;
+        self
+    }
+
+    /// Takes offsets modulo the target's size. Reads are then not judged.
+    pub fn wrap(mut self, wrap: bool) -> Self {
+        self.remap.wrap = wrap;
+        self
+    }
+
+    /// Whether requests of this kind are left out, whatever their outcome.
+    #[inline]
+    pub(crate) fn skips(&self, kind: OpKind) -> bool {
+        self.skipped[kind as usize]
+            || (self.read_only && kind.is_change())
+            || (kind == OpKind::Resize && self.remap.moves_requests())
+    }
+
+    pub(crate) fn skipped_kinds(&self) -> impl Iterator<Item = OpKind> {
+        OpKind::ALL.into_iter().filter(|&kind| self.skips(kind))
+    }
+
+    /// Whether a write without data may be made up.
+    pub(crate) fn may_fill(&self) -> bool {
+        self.fill.is_some() || self.new_target
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let fault = if !(1..=MOST_DEPTH).contains(&self.depth) {
+            format!("the depth must be from 1 to {MOST_DEPTH}")
+        } else if self.prefill && self.read_only {
+            "a read-only replay cannot prefill".to_owned()
+        } else if self.remap.divisor == 0 {
+            "offsets cannot be divided by 0".to_owned()
+        } else if !self.remap.align_bytes.is_power_of_two() || self.remap.align_bytes > 1 << 20 {
+            "the alignment must be a power of two up to 1 MiB".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(fault))
+    }
+}
+
+impl FromStr for Pace {
+    type Err = Error;
+
+    /// A speed such as `2` or `0.5`, or `max`.
+    fn from_str(text: &str) -> Result<Self> {
+        match (text, text.parse()) {
+            ("max", _) => Ok(Self::Max),
+            (_, Ok(factor)) => Speed::new(factor).map(Self::Schedule),
+            _ => Err(Error::invalid(format_args!(
+                "{text:?} is not a speed: use a factor such as 2 or 0.5, or max"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Fits planned requests to the target: moves, checks, grows and splits them.
+
+use iolog::{Content, DigestBlock, Extent, OpKind, Result};
+
+use super::LARGE_BYTES;
+use crate::buffer::Buffer;
+use crate::expected::Expected;
+use crate::job::{Action, Facts, Item, Job, Note};
+use crate::remap::{self, Remap};
+use crate::target::{self, Geometry};
+use crate::{Options, Pace, feed};
+
+/// A large request is issued in pieces of this size. Every digest block divides it.
+const PIECE_BYTES: u64 = 2 << 20;
+/// Each growth waits for everything in flight, so a target of unknown size grows in long steps.
+const GROWTH_BYTES: u64 = 256 << 20;
+
+/// A payload that was too large to copy whole, and is still in the source.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Borrowed<'a> {
+    pub(super) content: Content<'a>,
+    pub(super) block: DigestBlock,
+    /// For a read, the runs that can be judged.
+    pub(super) defined: &'a [Extent],
+}
+
+/// What to do about a request that reaches past the target's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Growth {
+    Never,
+    /// The target follows the recorded disk, which a write can extend.
+    ForWrites,
+    /// The size is unknown, and will be the highest byte touched.
+    ForAll {
+        highest_bytes: u64,
+    },
+}
+
+pub(crate) struct Emitter {
+    sender: feed::Sender,
+    geometry: Geometry,
+    growth: Growth,
+    remap: Remap,
+    may_fill: bool,
+    closed_loop: bool,
+    /// Think time of skipped requests, which the next one waits for instead.
+    owed_ns: u64,
+}
+
+impl Emitter {
+    pub(crate) fn new(
+        sender: feed::Sender,
+        geometry: Geometry,
+        growth: Growth,
+        options: &Options,
+    ) -> Self {
+        let closed_loop = matches!(options.pace, Pace::ClosedLoop(_));
+        Self {
+            sender,
+            geometry,
+            growth,
+            remap: options.remap,
+            may_fill: options.may_fill(),
+            closed_loop,
+            owed_ns: 0,
+        }
+    }
+
+    pub(super) fn note(&mut self, note: Note) -> Result<()> {
+        self.sender.send(Item::Note(note))
+    }
+
+    pub(super) fn skip(&mut self, facts: &Facts, why: Note) -> Result<()> {
+        if self.closed_loop {
+            self.owed_ns = self.owed_ns.saturating_add(facts.due_ns.unwrap_or(0));
+        }
+        self.note(why)
+    }
+
+    #[inline]
+    pub(super) fn job(&mut self, mut job: Job, borrowed: Borrowed<'_>) -> Result<()> {
+        let recorded = job.action.op().extents().first().copied().unwrap_or_default();
+        let (mut end_bytes, mut low_bits) = (0, 0);
+        for extent in job.action.extents_mut() {
+            *extent = if extent.is_empty() { Extent::default() } else { self.remap.apply(*extent) };
+            end_bytes = end_bytes.max(extent.end_bytes());
+            low_bits |= extent.offset_bytes | extent.length_bytes;
+        }
+        if low_bits & (self.geometry.alignment_bytes - 1) != 0 {
+            return Err(target::unaligned(job.name(), self.geometry.alignment_bytes));
+        }
+        if matches!(job.action, Action::Write(_, None))
+            && !self.may_fill
+            && end_bytes > 0
+            && borrowed.content == Content::None
+        {
+            return Err(target::without_data(job.name()));
+        }
+        if !self.remap.wrap && !self.make_room(&job, end_bytes)? {
+            return if job.facts.is_extra {
+                Ok(())
+            } else {
+                self.skip(&job.facts, Note::SkippedAsFailed)
+            };
+        }
+        if self.owed_ns > 0 {
+            job.facts.due_ns = Some(
+                job.facts.due_ns.unwrap_or(0).saturating_add(std::mem::take(&mut self.owed_ns)),
+            );
+        }
+        let (size_bytes, alignment) =
+            (self.geometry.size_bytes, self.geometry.alignment_bytes as usize);
+        let wrap_bytes = self.remap.wrap.then(|| self.geometry.wrap_bytes(&self.remap));
+        match &mut job.action {
+            Action::Discard(ranges) => {
+                if let Some(wrap_bytes) = wrap_bytes {
+                    *ranges =
+                        ranges.iter().flat_map(|&range| remap::wrap(range, wrap_bytes)).collect();
+                }
+            }
+            Action::Read(extent, _)
+            | Action::Write(extent, _)
+            | Action::WriteZeroes { extent, .. } => {
+                let whole = *extent;
+                let parts = remap::wrap(whole, wrap_bytes.unwrap_or(size_bytes).max(1));
+                if let Some(first) = wrap_bytes.and_then(|_| parts.clone().next()) {
+                    *extent = first;
+                }
+                if *extent != Extent::new(extent.offset_bytes, whole.length_bytes)
+                    || whole.length_bytes > LARGE_BYTES
+                {
+                    return self.split(&job, parts, recorded, borrowed);
+                }
+            }
+            Action::Flush | Action::Resize { .. } => {}
+        }
+        if let Action::Write(extent, data) = &mut job.action {
+            let length = extent.length_bytes as usize;
+            let unfit = |bytes: &&[u8]| {
+                bytes.len() != length || bytes.as_ptr().align_offset(alignment) != 0
+            };
+            let lent = if let Content::Data(lent) = borrowed.content { Some(lent) } else { None };
+            if let Some(bytes) = lent.or(data.as_ref().map(Buffer::bytes).filter(unfit)) {
+                *data = Some(Buffer::aligned_copy_of(bytes, length, alignment));
+            }
+        } else if let Action::Read(extent, expected @ None) = &mut job.action {
+            *expected = Expected::new(
+                borrowed.content,
+                borrowed.block,
+                recorded,
+                *extent,
+                borrowed.defined,
+            );
+        }
+        self.sender.send(Item::Job(job))
+    }
+
+    /// Sends `job` as `parts`, each in pieces that fit a buffer.
+    #[cold]
+    fn split(
+        &mut self,
+        job: &Job,
+        parts: impl Iterator<Item = Extent> + Clone,
+        recorded: Extent,
+        borrowed: Borrowed<'_>,
+    ) -> Result<()> {
+        let piece_bytes =
+            if job.action.op().kind() == OpKind::WriteZeroes { u64::MAX } else { PIECE_BYTES };
+        let count = |part: Extent| {
+            (part.end_bytes() - 1) / piece_bytes - part.offset_bytes / piece_bytes + 1
+        };
+        let (pieces, alignment) =
+            (parts.clone().map(count).sum(), self.geometry.alignment_bytes as usize);
+        let mut data = match (&job.action, borrowed.content) {
+            (Action::Write(_, Some(data)), _) => Some(data.bytes()),
+            (Action::Write(..), Content::Data(data)) => Some(data),
+            _ => None,
+        };
+        let mut facts = job.facts;
+        for (index, piece) in (0..).zip(parts.flat_map(|part| part.blocks(piece_bytes))) {
+            let length = piece.length_bytes as usize;
+            let action = match job.action {
+                Action::WriteZeroes { may_unmap, .. } => {
+                    Action::WriteZeroes { extent: piece, may_unmap }
+                }
+                Action::Write(..) => Action::Write(
+                    piece,
+                    data.map(|rest| Buffer::aligned_copy_of(rest, length, alignment)),
+                ),
+                _ => Action::Read(
+                    piece,
+                    Expected::new(
+                        borrowed.content,
+                        borrowed.block,
+                        recorded,
+                        piece,
+                        borrowed.defined,
+                    ),
+                ),
+            };
+            data = data.map(|rest| &rest[length.min(rest.len())..]);
+            self.sender.send(Item::Job(Job { facts, action, piece: (index, pieces) }))?;
+            facts.due_ns = None;
+        }
+        Ok(())
+    }
+
+    /// Follows the target's size. `false` if the request does not fit, but may be left out.
+    #[inline]
+    fn make_room(&mut self, job: &Job, end_bytes: u64) -> Result<bool> {
+        if let Action::Resize { size_bytes } = job.action {
+            if !self.geometry.can_resize {
+                return Err(target::cannot_resize(job.name()));
+            }
+            if job.facts.may_fail {
+                // Its success would leave every later request on a disk of the wrong size.
+                return Ok(false);
+            }
+            (self.geometry.size_bytes, self.growth) = (size_bytes, Growth::ForWrites);
+        }
+        if let Growth::ForAll { highest_bytes } = &mut self.growth
+            && !job.facts.may_fail
+        {
+            *highest_bytes = end_bytes.max(*highest_bytes);
+        }
+        match self.growth {
+            _ if end_bytes <= self.geometry.size_bytes => {}
+            _ if job.facts.may_fail => return Ok(false),
+            Growth::ForAll { .. } => self.resize(
+                &job.facts,
+                end_bytes.checked_next_multiple_of(GROWTH_BYTES).unwrap_or(end_bytes),
+            )?,
+            Growth::ForWrites if matches!(job.action, Action::Write(..)) => {
+                self.note(Note::Extended)?;
+                self.resize(&job.facts, end_bytes)?;
+            }
+            _ => return Err(target::too_small(job.name(), end_bytes, self.geometry.size_bytes)),
+        }
+        Ok(true)
+    }
+
+    fn resize(&mut self, cause: &Facts, size_bytes: u64) -> Result<()> {
+        self.geometry.size_bytes = size_bytes;
+        let facts =
+            Facts { id: cause.id, number: cause.number, is_extra: true, ..Facts::default() };
+        self.sender.send(Item::Job(Job::whole(facts, Action::Resize { size_bytes })))
+    }
+
+    pub(super) fn finish(mut self, mut result: Result<()>, warnings: Vec<String>) {
+        if let Growth::ForAll { highest_bytes } = self.growth {
+            result = result.and(self.resize(&Facts::default(), highest_bytes));
+        }
+        self.sender.finish((result, warnings));
+    }
+}

@@ -1,0 +1,365 @@
+//! Decodes a log ahead of the replay, and holds each request until its outcome is known.
+
+mod emit;
+mod gate;
+mod timeline;
+
+use std::collections::{HashMap, VecDeque};
+
+use emit::Borrowed;
+pub(crate) use emit::{Emitter, Growth};
+pub(crate) use gate::Gate;
+use iolog::{
+    Body, Complete, Content, DigestBlock, Error, Event, Header, OpKind, Ordering, Pairing, Payload,
+    Place, Result, Source, Start,
+};
+pub(crate) use timeline::Timeline;
+
+use crate::Options;
+use crate::buffer::Buffer;
+use crate::certainty::{self, Certainty, Effect};
+use crate::expected::Expected;
+use crate::job::{Action, Facts, Job, Note};
+use crate::survey::{Outcome, Survey};
+
+/// How far the planner reads past a request to learn its outcome, in [`cost_bytes`].
+pub(crate) const LOOK_AHEAD_BYTES: u64 = 16 << 20;
+/// A longer read or write is never held whole.
+const LARGE_BYTES: u64 = 8 << 20;
+
+#[inline]
+fn is_large(event: &Event<'_>) -> bool {
+    match &event.body {
+        Body::Start(start) => start.content.size_bytes() > LARGE_BYTES,
+        Body::Complete(complete) => {
+            complete.content != Content::None
+                && complete.extent().is_some_and(|read| read.length_bytes > LARGE_BYTES)
+        }
+        _ => false,
+    }
+}
+
+/// The memory that holding an event takes. A large payload pushes out everything before it, so
+/// that it can be issued straight from the source.
+#[inline]
+pub(crate) fn cost_bytes(event: &Event<'_>) -> u64 {
+    let other_bytes = match &event.body {
+        Body::Start(start) => size_of_val(start.op.extents()),
+        Body::Mark(name) => name.len(),
+        _ => 0,
+    };
+    let content_bytes =
+        if is_large(event) { LOOK_AHEAD_BYTES } else { event.content().size_bytes() };
+    (size_of::<Held>() + other_bytes) as u64 + content_bytes
+}
+
+enum Waiting {
+    /// With its outcome, once that is known.
+    Request(Job, Option<Outcome>),
+    Note(Note),
+}
+
+struct Held {
+    position_bytes: u64,
+    waiting: Waiting,
+}
+
+struct Open {
+    number: u64,
+    certainty: certainty::Open,
+    /// Its place among all that has been held, if it is inside the window.
+    serial: Option<u64>,
+    /// Whether the target gets the bytes that the recorded disk got, if it succeeds.
+    is_exact: bool,
+}
+
+pub(crate) struct Planner {
+    options: Options,
+    ordering: Ordering,
+    block: DigestBlock,
+    /// From a scan: the number of events it saw, and the outcomes beyond the look-ahead.
+    scanned: Option<(u64, HashMap<u64, Outcome>)>,
+    gate: Gate,
+    timeline: Timeline,
+    certainty: Certainty,
+    /// Whether the target lacks what the recorded disk held where the window begins.
+    lacks_base: bool,
+    open: Pairing<Open>,
+    /// How many of those started inside the window.
+    open_inside: u64,
+    held: VecDeque<Held>,
+    released: u64,
+    position_bytes: u64,
+}
+
+impl Planner {
+    pub(crate) fn new(
+        header: &Header,
+        options: Options,
+        scan: Option<&mut Survey>,
+        gate: Gate,
+    ) -> Self {
+        let has_payloads = scan
+            .as_ref()
+            .map_or(header.read_payload != Payload::None, |scan| scan.has_read_payloads);
+        Self {
+            ordering: header.ordering,
+            block: header.digest_block,
+            scanned: scan.map(|scan| (scan.events, std::mem::take(&mut scan.far_outcomes))),
+            gate,
+            timeline: Timeline::new(&options),
+            certainty: Certainty::new(has_payloads && !options.remap.moves_requests()),
+            lacks_base: options.prefill
+                || (options.new_target && (header.cut || options.window.starts_late())),
+            options,
+            open: Pairing::new(),
+            open_inside: 0,
+            held: VecDeque::new(),
+            released: 0,
+            position_bytes: 0,
+        }
+    }
+
+    /// The planning thread's whole life.
+    pub(crate) fn run(mut self, mut source: impl Source) {
+        let result = self.plan(&mut source);
+        self.gate.finish(result, source.take_warnings());
+    }
+
+    fn plan(&mut self, source: &mut impl Source) -> Result<()> {
+        // A log that is still being written is replayed only as far as it was checked.
+        let scanned_events = self.scanned.as_ref().map(|scanned| scanned.0);
+        let mut events = 0;
+        while Some(events) != scanned_events
+            && !(self.options.window.is_closed() && self.open_inside == 0)
+        {
+            match source.next_event()? {
+                Some(event) => self.take(&event)?,
+                None if scanned_events.is_some() => {
+                    return Err(Error::damaged("the log has shrunk since it was scanned"));
+                }
+                None => break,
+            }
+            events += 1;
+        }
+        self.options.window.finish()?;
+        self.gate.end_survey(true);
+        while let Some(held) = self.held.pop_front() {
+            self.release(held.waiting, Some(Outcome::Unfinished), Borrowed::default())?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take(&mut self, event: &Event<'_>) -> Result<()> {
+        let place = self.options.window.place(event)?;
+        self.gate.observe(event, place)?;
+        if self.lacks_base && place == Place::Inside {
+            self.lacks_base = false;
+            self.certainty.forget(event.number);
+        }
+        let position_bytes = self.position_bytes;
+        self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
+        self.release_ready()?;
+        let note = match &event.body {
+            Body::Start(start) => return self.start(event, start, place, position_bytes),
+            Body::Complete(complete) => return self.complete(event, complete),
+            Body::Mark(name) => Note::Mark((*name).to_owned()),
+            Body::Gap(_) => {
+                self.certainty.forget(event.number);
+                Note::Gap
+            }
+            _ => return Ok(()),
+        };
+        if place == Place::Inside {
+            self.held.push_back(Held { position_bytes, waiting: Waiting::Note(note) });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn start(
+        &mut self,
+        event: &Event<'_>,
+        start: &Start<'_>,
+        place: Place,
+        position_bytes: u64,
+    ) -> Result<()> {
+        let (number, kind, is_inside) = (event.number, start.op.kind(), place == Place::Inside);
+        let data = if let Content::Data(data) = start.content { Some(data) } else { None };
+        let mut facts = Facts {
+            id: start.id,
+            number,
+            completed_at: Some(number),
+            flags: start.flags,
+            ..Facts::default()
+        };
+        if self.ordering != Ordering::StartsOnly {
+            self.open_inside += u64::from(is_inside);
+            let certainty;
+            (certainty, facts.raced) = self.certainty.start(number, &start.op);
+            let is_known = kind != OpKind::Discard && (kind != OpKind::Write || data.is_some());
+            let is_applied =
+                if is_inside { !self.options.skips(kind) } else { place == Place::Before };
+            let serial = is_inside.then_some(self.released + self.held.len() as u64);
+            self.open.start(
+                start.id,
+                Open { number, certainty, serial, is_exact: is_known && is_applied },
+            )?;
+        }
+        if !is_inside {
+            return Ok(());
+        }
+        (facts.due_ns, facts.time_went_back) = self.timeline.start(event.time_ns);
+        let mut job = Job::whole(facts, Action::of(&start.op));
+        let outcome = (self.ordering == Ordering::StartsOnly).then_some(Outcome::Done);
+        if is_large(event) {
+            let borrowed = Borrowed { content: start.content, ..Borrowed::default() };
+            return self.release(Waiting::Request(job, outcome), None, borrowed);
+        }
+        if let Action::Write(_, owned) = &mut job.action {
+            *owned = data.filter(|_| !self.options.skips(kind)).map(Buffer::copy_of);
+        }
+        self.held.push_back(Held { position_bytes, waiting: Waiting::Request(job, outcome) });
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>) -> Result<()> {
+        self.timeline.complete(event.time_ns);
+        let Some(open) = self.open.complete(complete.id) else {
+            // What it changed is unknown, unless its payload shows that it was a read.
+            if complete.start.is_none() && complete.content == Content::None {
+                self.certainty.forget(event.number);
+            }
+            return Ok(());
+        };
+        self.open_inside -= u64::from(open.serial.is_some());
+        let (outcome, kind) =
+            (Outcome::of(complete), complete.start.map_or(OpKind::Flush, |start| start.op));
+        let read = complete
+            .extent()
+            .filter(|_| complete.content != Content::None && outcome != Outcome::Failed);
+        let defined =
+            read.map_or_else(Vec::new, |read| self.certainty.defined_for(&open.certainty, read));
+        let may_fail = kind == OpKind::Read && self.certainty.met_resize(&open.certainty);
+        let held = open
+            .serial
+            .and_then(|serial| self.held.get_mut(serial.checked_sub(self.released)? as usize));
+        let was_guessed = held.is_none() && open.serial.is_some() && self.scanned.is_none();
+        let effect = match outcome {
+            Outcome::Done if open.is_exact => Effect::Known { length_bytes: u64::MAX },
+            Outcome::Short { transferred_bytes }
+                if open.is_exact && open.serial.is_some() && !was_guessed =>
+            {
+                Effect::Known { length_bytes: transferred_bytes }
+            }
+            _ => Effect::Unknown,
+        };
+        self.certainty.complete(&open.certainty, event.number, effect);
+
+        if let Some(Held { waiting: Waiting::Request(job, known), .. }) = held {
+            *known = Some(outcome);
+            job.facts.completed_at = Some(event.number);
+            job.facts.recorded_latency_ns = event.duration_ns();
+            job.facts.may_fail = may_fail;
+            if let (Action::Read(_, expected), Some(read)) = (&mut job.action, read) {
+                *expected = Expected::new(complete.content, self.block, read, read, &defined);
+            }
+        } else if was_guessed
+            && kind.is_change()
+            && outcome != Outcome::Done
+            && !self.options.skips(kind)
+        {
+            self.hold(Waiting::Note(Note::WronglyApplied { id: complete.id }));
+        } else if let Some(read) = read
+            .filter(|_| open.serial.is_some() && !defined.is_empty() && !self.options.skips(kind))
+        {
+            // It was issued before its payload came. The bytes that can be judged have not changed
+            // since, so reading them again here gives the same answer.
+            let facts = Facts {
+                id: complete.id,
+                number: open.number,
+                is_extra: true,
+                may_fail,
+                flags: iolog::Flags::ASYNC,
+                ..Facts::default()
+            };
+            if is_large(event) {
+                let borrowed =
+                    Borrowed { content: complete.content, block: self.block, defined: &defined };
+                return self
+                    .gate
+                    .emitter()?
+                    .job(Job::whole(facts, Action::Read(read, None)), borrowed);
+            }
+            let action = Action::Read(
+                read,
+                Expected::new(complete.content, self.block, read, read, &defined),
+            );
+            self.hold(Waiting::Request(Job::whole(facts, action), Some(Outcome::Done)));
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, waiting: Waiting) {
+        self.held.push_back(Held { position_bytes: self.position_bytes, waiting });
+    }
+
+    /// Lets go of what is settled or too far behind. A pipe's beginning is kept for as long as it
+    /// can be, so that a short log is known whole before the target is touched.
+    #[inline]
+    fn release_ready(&mut self) -> Result<()> {
+        while let Some(oldest) = self.held.front() {
+            let is_settled =
+                !matches!(oldest.waiting, Waiting::Request(_, None)) && !self.gate.is_surveying();
+            if !is_settled && self.position_bytes - oldest.position_bytes <= LOOK_AHEAD_BYTES {
+                break;
+            }
+            if let Some(oldest) = self.held.pop_front() {
+                self.release(oldest.waiting, None, Borrowed::default())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Issues or skips a request. If it has no outcome, it gets `fallback` or the scan's.
+    #[inline]
+    fn release(
+        &mut self,
+        waiting: Waiting,
+        fallback: Option<Outcome>,
+        borrowed: Borrowed<'_>,
+    ) -> Result<()> {
+        self.released += 1;
+        let emitter = self.gate.emitter()?;
+        let (mut job, outcome) = match waiting {
+            Waiting::Note(note) => return emitter.note(note),
+            Waiting::Request(job, outcome) => (job, outcome.or(fallback)),
+        };
+        let far = || self.scanned.as_ref()?.1.get(&job.facts.number).copied();
+        let (outcome, kind) =
+            (outcome.or_else(far).unwrap_or(Outcome::Done), job.action.op().kind());
+        if self.options.skips(kind) {
+            return emitter.skip(&job.facts, Note::SkippedByChoice { is_change: kind.is_change() });
+        }
+        match outcome {
+            Outcome::Done => {}
+            Outcome::Failed if !self.options.include_failed => {
+                return emitter.skip(&job.facts, Note::SkippedAsFailed);
+            }
+            Outcome::Failed => job.facts.may_fail = true,
+            Outcome::Unfinished => {
+                (job.facts.unfinished, job.facts.completed_at) = (true, None);
+                job.facts.may_fail = kind == OpKind::Read;
+            }
+            Outcome::Short { transferred_bytes } => {
+                job.action
+                    .extents_mut()
+                    .iter_mut()
+                    .for_each(|extent| extent.length_bytes = transferred_bytes);
+            }
+        }
+        emitter.job(job, borrowed)
+    }
+}

@@ -1,0 +1,256 @@
+//! Decides when the next job may be issued. Every engine obeys this one set of rules.
+//!
+//! Jobs are issued in log order, so each needs comparing only with those in flight.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use iolog::{Extent, Logger, OpKind, Result};
+
+use crate::execute::Report;
+use crate::feed::{Ending, Received, Receiver};
+use crate::job::{Item, Job, Note};
+use crate::tally::{Setting, Tally};
+use crate::{Control, Pace, Summary};
+
+/// With the look-ahead and the feed, this keeps a replay under 64 MiB.
+const IN_FLIGHT_BYTES: u64 = 34 << 20;
+/// Far enough to be never, and near enough for any clock to add.
+const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// What the rules need to know of a job.
+#[derive(Clone, Copy)]
+struct Footprint {
+    kind: OpKind,
+    /// From its lowest byte to its highest.
+    span: Extent,
+    number: u64,
+    completed_at: u64,
+    queue: u32,
+    is_sync: bool,
+    memory_bytes: u64,
+}
+
+impl Footprint {
+    #[inline]
+    fn of(job: &Job) -> Self {
+        let (op, facts) = (job.action.op(), &job.facts);
+        let join = |a: Extent, b: Extent| {
+            Extent::between(a.offset_bytes.min(b.offset_bytes), a.end_bytes().max(b.end_bytes()))
+        };
+        let (kind, span) =
+            (op.kind(), op.extents().iter().copied().reduce(join).unwrap_or_default());
+        let read_bytes = if kind == OpKind::Read { span.length_bytes } else { 0 };
+        Self {
+            kind,
+            span,
+            number: facts.number,
+            completed_at: facts.completed_at.unwrap_or(u64::MAX),
+            queue: facts.flags.queue,
+            is_sync: !facts.flags.asynchronous,
+            memory_bytes: if kind == OpKind::Write {
+                span.length_bytes
+            } else {
+                read_bytes + job.action.held_bytes() as u64
+            },
+        }
+    }
+
+    /// Whether `next` must wait for this, which is in flight.
+    #[inline]
+    fn holds_up(&self, next: &Self, closed_loop: bool) -> bool {
+        let either = |kind| self.kind == kind || next.kind == kind;
+        let either_changes = self.kind.is_change() || next.kind.is_change();
+        let completed_first = self.completed_at < next.number;
+        (either_changes && self.span.overlap(next.span).is_some())
+            || (completed_first && (closed_loop || (either_changes && either(OpKind::Flush))))
+            || either(OpKind::Resize)
+            || (self.is_sync && self.queue == next.queue)
+    }
+}
+
+/// Goes back to the scheduler with a job's report.
+pub(crate) struct Ticket {
+    serial: u64,
+    due: Option<Instant>,
+}
+
+pub(crate) enum Next {
+    Issue(Job, Ticket),
+    WaitUntil(Instant),
+    WaitForCompletion,
+    WaitForInput,
+    Done,
+}
+
+pub(crate) struct Scheduler<'a> {
+    pub(crate) feed: &'a Receiver,
+    pub(crate) control: &'a Control,
+    logger: Option<&'a Logger>,
+    closed_loop: bool,
+    depth: usize,
+    batch: VecDeque<Item>,
+    ending: Option<Ending>,
+    in_flight: Vec<(u64, Footprint)>,
+    in_flight_bytes: u64,
+    issued: u64,
+    epoch: Option<Instant>,
+    /// In a closed loop, the moment from which the next job's think time counts.
+    thinking_since: Option<Instant>,
+    /// In a closed loop, jobs that nothing has waited for yet: recorded completion and real finish.
+    finished: BinaryHeap<Reverse<(u64, Instant)>>,
+    tally: Tally,
+}
+
+impl<'a> Scheduler<'a> {
+    pub(crate) fn new(
+        feed: &'a Receiver,
+        control: &'a Control,
+        logger: Option<&'a Logger>,
+        pace: Pace,
+        depth: usize,
+    ) -> Self {
+        Self {
+            feed,
+            control,
+            logger,
+            closed_loop: matches!(pace, Pace::ClosedLoop(_)),
+            depth,
+            batch: VecDeque::new(),
+            ending: None,
+            in_flight: Vec::with_capacity(depth),
+            in_flight_bytes: 0,
+            issued: 0,
+            epoch: None,
+            thinking_since: None,
+            finished: BinaryHeap::new(),
+            tally: Tally::new(),
+        }
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.in_flight.len() < self.depth
+    }
+
+    /// Once the target has failed a request, the rest of the log would be replayed on a wrong image.
+    #[inline]
+    pub(crate) fn is_halted(&self) -> bool {
+        self.tally.has_failure() || self.control.should_stop()
+    }
+
+    #[inline]
+    pub(crate) fn next(&mut self) -> Next {
+        while !self.is_halted() {
+            match self.batch.front() {
+                Some(Item::Job(job)) => {
+                    let (footprint, due_ns) = (Footprint::of(job), job.facts.due_ns);
+                    if self.must_wait(&footprint) {
+                        return Next::WaitForCompletion;
+                    }
+                    let due = self.due(footprint.number, due_ns);
+                    if let Some(due) = due.filter(|&due| Instant::now() < due) {
+                        return Next::WaitUntil(due);
+                    }
+                    if let Some(Item::Job(job)) = self.batch.pop_front() {
+                        return self.issue(job, footprint, due);
+                    }
+                }
+                Some(Item::Note(_)) => {
+                    if let Some(Item::Note(note)) = self.batch.pop_front() {
+                        self.pass(&note);
+                    }
+                }
+                None if self.ending.is_some() => break,
+                None => match self.feed.try_receive() {
+                    Received::Batch(batch) => self.batch = batch,
+                    Received::End(ending) => self.ending = Some(ending),
+                    Received::NotYet => return Next::WaitForInput,
+                },
+            }
+        }
+        if self.in_flight.is_empty() { Next::Done } else { Next::WaitForCompletion }
+    }
+
+    #[inline]
+    fn must_wait(&self, next: &Footprint) -> bool {
+        // Larger jobs get a smaller share, since the planner then holds more too.
+        let has_memory = self.in_flight_bytes + 3 * next.memory_bytes <= IN_FLIGHT_BYTES
+            || self.in_flight.is_empty();
+        !self.has_room()
+            || !has_memory
+            || self.in_flight.iter().any(|flight| flight.1.holds_up(next, self.closed_loop))
+    }
+
+    #[inline]
+    fn due(&mut self, number: u64, due_ns: Option<u64>) -> Option<Instant> {
+        let mut since = *self.epoch.get_or_insert_with(Instant::now);
+        if self.closed_loop {
+            while let Some(&Reverse((completed_at, finished))) = self.finished.peek()
+                && completed_at < number
+            {
+                self.thinking_since = self.thinking_since.max(Some(finished));
+                self.finished.pop();
+            }
+            since = self.thinking_since.unwrap_or(since);
+        }
+        Some(since + Duration::from_nanos(due_ns?).min(NEVER))
+    }
+
+    #[inline]
+    fn issue(&mut self, job: Job, footprint: Footprint, due: Option<Instant>) -> Next {
+        self.issued += 1;
+        self.in_flight.push((self.issued, footprint));
+        self.in_flight_bytes += footprint.memory_bytes;
+        self.thinking_since = self.thinking_since.max(due);
+        self.tally.issue(&job);
+        self.control.requests.store(self.tally.requests(), Relaxed);
+        Next::Issue(job, Ticket { serial: self.issued, due })
+    }
+
+    fn pass(&mut self, note: &Note) {
+        if let (Note::Mark(name), Some(logger)) = (note, self.logger) {
+            // It came from a log, so it is within the limit.
+            let _ = logger.mark(name);
+        }
+        self.tally.note(note);
+    }
+
+    #[inline]
+    pub(crate) fn finish(&mut self, job: &Job, ticket: Ticket, report: Report) {
+        if let Some(at) = self.in_flight.iter().position(|flight| flight.0 == ticket.serial) {
+            self.in_flight_bytes -= self.in_flight.swap_remove(at).1.memory_bytes;
+        }
+        if let Some(completed_at) = job.facts.completed_at.filter(|_| self.closed_loop) {
+            self.finished.push(Reverse((completed_at, report.finished)));
+        }
+        self.tally.finish(job, ticket.due, report);
+    }
+
+    /// `driven` is the engine's own result, and `warnings` are those of a scan.
+    pub(crate) fn conclude(
+        mut self,
+        driven: Result<()>,
+        setting: &Setting<'_>,
+        mut warnings: Vec<String>,
+    ) -> Result<Summary> {
+        let is_whole = self.batch.is_empty() && self.ending.is_some();
+        let (planned, later_warnings) = self.ending.take().unwrap_or((Ok(()), Vec::new()));
+        if warnings.is_empty() {
+            warnings = later_warnings;
+        }
+        let summary = self.tally.summarise(self.epoch, !is_whole, setting, warnings);
+        match driven.and(planned) {
+            Ok(()) => Ok(summary),
+            Err(error) => Err(iolog::Error::new(
+                error.kind(),
+                format_args!("{error}; {}", summary.what_was_done()),
+            )),
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! What a replay needs to know of a log before it touches the target.
+
+use std::collections::HashMap;
+
+use iolog::{
+    Body, Complete, Content, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Place, RangeMap,
+    Result,
+};
+
+use crate::Options;
+use crate::job::RequestName;
+use crate::plan::{LOOK_AHEAD_BYTES, Timeline, cost_bytes};
+
+/// Alignments up to 64 KiB are told apart.
+const ALIGNMENTS: usize = 16;
+
+/// How a request ended in the recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Done,
+    Short { transferred_bytes: u64 },
+    Failed,
+    Unfinished,
+}
+
+impl Outcome {
+    #[inline]
+    pub(crate) fn of(complete: &Complete<'_>) -> Self {
+        let asked_bytes = complete.start.map(|start| start.length_bytes);
+        match complete.transferred_bytes {
+            _ if complete.status.is_err() => Self::Failed,
+            Some(transferred_bytes) if Some(transferred_bytes) != asked_bytes => {
+                Self::Short { transferred_bytes }
+            }
+            _ => Self::Done,
+        }
+    }
+}
+
+/// A request that a message can name.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Example {
+    id: u64,
+    number: u64,
+    kind: OpKind,
+    /// Of a discard, the one range that matters. Of a resize, the new disk.
+    extent: Extent,
+}
+
+impl Example {
+    pub(crate) fn name(&self) -> RequestName<'_> {
+        let op = match self.kind {
+            OpKind::Read => Op::Read(self.extent),
+            OpKind::Write => Op::Write(self.extent),
+            OpKind::Flush => Op::Flush,
+            OpKind::Discard => Op::Discard(std::slice::from_ref(&self.extent)),
+            OpKind::WriteZeroes => Op::WriteZeroes { extent: self.extent, may_unmap: false },
+            OpKind::Resize => Op::Resize { size_bytes: self.extent.length_bytes },
+        };
+        RequestName { id: self.id, number: self.number, op }
+    }
+
+    pub(crate) fn end_bytes(&self) -> u64 {
+        self.extent.end_bytes()
+    }
+}
+
+/// What is known of the requests that will be issued.
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    /// False when only the beginning of a pipe was seen.
+    pub(crate) is_whole: bool,
+    pub(crate) events: u64,
+    pub(crate) requests: u64,
+    pub(crate) duration_ns: u64,
+    pub(crate) has_read_payloads: bool,
+    /// The disk's size where the replay begins, from the user or from the log.
+    pub(crate) size_bytes: Option<u64>,
+    /// The highest request that needs room which neither it nor a resize makes.
+    pub(crate) farthest: Option<Example>,
+    /// The highest write that made the recorded disk grow.
+    pub(crate) extending: Option<Example>,
+    pub(crate) resize: Option<Example>,
+    pub(crate) without_data: Option<Example>,
+    /// By the number of low zero bits in offset and length.
+    unaligned: [Option<Example>; ALIGNMENTS],
+    /// Only for a prefill.
+    pub(crate) read_ranges: RangeMap<()>,
+    /// By start event: outcomes other than `Done` that lie beyond the planner's look-ahead.
+    pub(crate) far_outcomes: HashMap<u64, Outcome>,
+}
+
+impl Survey {
+    pub(crate) fn first_unaligned(&self, alignment_bytes: u64) -> Option<Example> {
+        let finer = self.unaligned.iter().take(alignment_bytes.trailing_zeros() as usize);
+        finer.flatten().min_by_key(|example| example.number).copied()
+    }
+}
+
+struct Pending {
+    example: Example,
+    /// A discard's least aligned range. It is `example.extent` for anything else.
+    least_aligned: Extent,
+    position_bytes: u64,
+    is_inside: bool,
+    has_data: bool,
+    /// The disk's size when it started, if the log tells.
+    size_bytes: Option<u64>,
+}
+
+/// Builds a [`Survey`] from the events of a log.
+pub(crate) struct Surveyor {
+    options: Options,
+    has_completions: bool,
+    timeline: Timeline,
+    open: Pairing<Pending>,
+    position_bytes: u64,
+    /// The most that the recorded disk can have been by now, as far as the replay will follow it.
+    size_bytes: Option<u64>,
+    survey: Survey,
+}
+
+#[inline]
+fn zero_bits(extent: Extent) -> usize {
+    (extent.offset_bytes | extent.length_bytes).trailing_zeros() as usize
+}
+
+#[inline]
+fn keep_highest(kept: &mut Option<Example>, example: Example) {
+    if kept.is_none_or(|kept| kept.end_bytes() < example.end_bytes()) {
+        *kept = Some(example);
+    }
+}
+
+impl Surveyor {
+    pub(crate) fn new(header: &Header, options: &Options) -> Self {
+        Self {
+            options: options.clone(),
+            has_completions: header.ordering != Ordering::StartsOnly,
+            timeline: Timeline::new(options),
+            open: Pairing::new(),
+            position_bytes: 0,
+            size_bytes: header.disk_size_bytes.filter(|_| follows_recorded_size(options)),
+            survey: Survey { size_bytes: header.disk_size_bytes, ..Survey::default() },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn observe(&mut self, event: &Event<'_>, place: Place) -> Result<()> {
+        let position_bytes = self.position_bytes;
+        self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
+        self.survey.events += 1;
+        match &event.body {
+            Body::Start(start) if place != Place::After => {
+                let (kind, is_inside) = (start.op.kind(), place == Place::Inside);
+                let extents =
+                    start.op.extents().iter().map(|&extent| self.options.remap.apply(extent));
+                let extent = match start.op {
+                    Op::Resize { size_bytes } => Extent::new(0, size_bytes),
+                    _ => extents
+                        .clone()
+                        .max_by_key(|e| (!e.is_empty(), e.end_bytes()))
+                        .unwrap_or_default(),
+                };
+                let pending = Pending {
+                    example: Example { id: start.id, number: event.number, kind, extent },
+                    least_aligned: extents
+                        .min_by_key(|&extent| zero_bits(extent))
+                        .unwrap_or_default(),
+                    position_bytes,
+                    is_inside,
+                    has_data: matches!(start.content, Content::Data(_)),
+                    size_bytes: self.size_bytes,
+                };
+                if is_inside {
+                    self.timeline.start(event.time_ns);
+                }
+                if !self.options.skips(kind)
+                    && (kind == OpKind::Resize
+                        || (kind == OpKind::Write && self.size_bytes.is_some()))
+                {
+                    self.size_bytes = self.size_bytes.max(Some(extent.end_bytes()));
+                }
+                if !self.has_completions {
+                    self.settle(pending, Outcome::Done);
+                } else if let Some(lost) = self.open.start(start.id, pending)? {
+                    self.settle(lost, Outcome::Unfinished);
+                }
+            }
+            Body::Complete(complete) => {
+                self.survey.has_read_payloads |= complete.content != Content::None;
+                // One that completes a later start with the same id is not ours.
+                let is_ours = |pending: &Pending| {
+                    complete.start.is_some_and(|start| start.number == pending.example.number)
+                };
+                if let Some(pending) = self.open.complete(complete.id) {
+                    let outcome =
+                        if is_ours(&pending) { Outcome::of(complete) } else { Outcome::Unfinished };
+                    self.settle(pending, outcome);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn settle(&mut self, pending: Pending, outcome: Outcome) {
+        let (survey, options) = (&mut self.survey, &self.options);
+        let Pending { mut example, mut least_aligned, .. } = pending;
+        let is_far = self.position_bytes - pending.position_bytes > LOOK_AHEAD_BYTES / 2;
+        if pending.is_inside && outcome != Outcome::Done && is_far {
+            survey.far_outcomes.insert(example.number, outcome);
+        }
+        if let Outcome::Short { transferred_bytes } = outcome {
+            example.extent =
+                options.remap.apply(Extent::new(example.extent.offset_bytes, transferred_bytes));
+            example.extent.offset_bytes = least_aligned.offset_bytes;
+            least_aligned = example.extent;
+        }
+        let (kind, end_bytes) = (example.kind, example.end_bytes());
+        if !pending.is_inside {
+            survey.size_bytes = match kind {
+                _ if outcome == Outcome::Failed => survey.size_bytes,
+                OpKind::Resize => Some(end_bytes),
+                OpKind::Write if !example.extent.is_empty() => {
+                    survey.size_bytes.map(|size| size.max(end_bytes))
+                }
+                _ => survey.size_bytes,
+            };
+            return;
+        }
+        if options.skips(kind) || (outcome == Outcome::Failed && !options.include_failed) {
+            return;
+        }
+        survey.requests += 1;
+        if kind == OpKind::Resize {
+            survey.resize.get_or_insert(example);
+            return;
+        }
+        if example.extent.is_empty() {
+            return;
+        }
+        if kind == OpKind::Write && !pending.has_data {
+            survey.without_data.get_or_insert(example);
+        }
+        if let Some(first) = survey.unaligned.get_mut(zero_bits(least_aligned)) {
+            first.get_or_insert(Example { extent: least_aligned, ..example });
+        }
+        if kind == OpKind::Read && options.prefill {
+            survey.read_ranges.insert(example.extent, ());
+        }
+        let may_fail =
+            outcome == Outcome::Failed || (outcome == Outcome::Unfinished && kind == OpKind::Read);
+        match pending.size_bytes {
+            _ if may_fail || options.remap.wrap => {}
+            Some(size_bytes) if end_bytes <= size_bytes => {}
+            Some(_) if kind == OpKind::Write => keep_highest(&mut survey.extending, example),
+            _ => keep_highest(&mut survey.farthest, example),
+        }
+    }
+
+    pub(crate) fn finish(mut self, is_whole: bool) -> Survey {
+        let mut open: Vec<_> = self.open.drain().map(|(_, pending)| pending).collect();
+        open.sort_unstable_by_key(|pending| pending.example.number);
+        // Whatever is still open lies as far from its outcome as can be.
+        self.position_bytes = u64::MAX;
+        for pending in open {
+            self.settle(pending, if is_whole { Outcome::Unfinished } else { Outcome::Done });
+        }
+        let recorded_bytes =
+            self.survey.size_bytes.filter(|_| !self.options.remap.wrap || self.options.new_target);
+        let scaled_bytes = recorded_bytes.map(|size| size.div_ceil(self.options.remap.divisor));
+        let size_bytes = self.options.size_bytes.or(scaled_bytes);
+        Survey { is_whole, size_bytes, duration_ns: self.timeline.elapsed_ns(), ..self.survey }
+    }
+}
+
+/// Whether the target's size is to be the recorded disk's, so that requests within it need no check.
+pub(crate) fn follows_recorded_size(options: &Options) -> bool {
+    options.size_bytes.is_none()
+        && !options.remap.moves_requests()
+        && !options.read_only
+        && !options.skips(OpKind::Resize)
+}

@@ -1,0 +1,276 @@
+//! Counts what a replay does, and turns the counts into a summary.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use iolog::OpKind;
+
+use crate::execute::Report;
+use crate::expected::Verdict;
+use crate::job::{Action, Job, Note};
+use crate::{Engine, Failure, Mismatch, Options, Pace, Percentiles, Summary};
+
+const MISMATCHES_KEPT: usize = 100;
+/// When one request in a hundred is this late, the schedule was not kept.
+const TOO_LATE: Duration = Duration::from_millis(10);
+
+/// The facts about a replay that its warnings and notes depend on.
+pub(crate) struct Setting<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) engine: Engine,
+    pub(crate) depth: usize,
+    pub(crate) is_cached: bool,
+    pub(crate) is_in_memory: bool,
+    pub(crate) may_have_holes: bool,
+    pub(crate) discard_zeroes: bool,
+}
+
+/// Made when first needed, because most replays need few of them.
+#[derive(Default)]
+struct Times(Option<Histogram<u64>>);
+
+impl Times {
+    #[inline]
+    fn add(&mut self, time_ns: u64) {
+        if self.0.is_none() {
+            self.0 = Histogram::new(3).ok();
+        }
+        // It grows to take anything below 2^63.
+        let _ = self.0.as_mut().map(|times| times.record(time_ns.min(1 << 62)));
+    }
+
+    #[inline]
+    fn add_between(&mut self, earlier: Instant, later: Instant) {
+        self.add(later.saturating_duration_since(earlier).as_nanos() as u64);
+    }
+
+    fn percentiles(&self) -> Option<Percentiles> {
+        let times = self.0.as_ref()?;
+        let [p50_ns, p90_ns, p99_ns, p999_ns] =
+            [0.5, 0.9, 0.99, 0.999].map(|at| times.value_at_quantile(at));
+        Some(Percentiles {
+            count: times.len(),
+            p50_ns,
+            p90_ns,
+            p99_ns,
+            p999_ns,
+            max_ns: times.max(),
+        })
+    }
+}
+
+/// A read that is being judged in pieces.
+struct Pieces {
+    left: u64,
+    judged: bool,
+    differs: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    summary: Summary,
+    /// Recorded and replayed, by kind.
+    latencies: [[Times; 2]; OpKind::ALL.len()],
+    lateness: Times,
+    /// By start event, and whether it is the repeated read.
+    pieces: HashMap<(u64, bool), Pieces>,
+    last_finish: Option<Instant>,
+    next_event: u64,
+    zero_reads: u64,
+    steps_back: u64,
+    skipped_changes: u64,
+    extending_writes: u64,
+    wrongly_applied: Option<(u64, u64)>,
+}
+
+impl Tally {
+    pub(crate) fn new() -> Self {
+        Self::default()
+    }
+
+    #[inline]
+    pub(crate) fn has_failure(&self) -> bool {
+        !self.summary.failures.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn requests(&self) -> u64 {
+        self.summary.requests
+    }
+
+    pub(crate) fn note(&mut self, note: &Note) {
+        match note {
+            Note::SkippedAsFailed => self.summary.skipped_failed += 1,
+            Note::SkippedByChoice { is_change } => {
+                self.summary.skipped_by_choice += 1;
+                self.skipped_changes += u64::from(*is_change);
+            }
+            Note::Gap => self.summary.gaps += 1,
+            Note::WronglyApplied { id } => self.wrongly_applied.get_or_insert((0, *id)).0 += 1,
+            Note::Extended => self.extending_writes += 1,
+            Note::Mark(_) => {}
+        }
+    }
+
+    #[inline]
+    pub(crate) fn issue(&mut self, job: &Job) {
+        let (facts, op, summary) = (&job.facts, job.action.op(), &mut self.summary);
+        if facts.is_extra {
+            return;
+        }
+        self.next_event = facts.number + u64::from(job.piece.0 + 1 == job.piece.1);
+        let of_kind = &mut summary.ops[op.kind() as usize];
+        of_kind.bytes = of_kind.bytes.saturating_add(op.length_bytes());
+        if job.piece.0 == 0 {
+            of_kind.count += 1;
+            summary.requests += 1;
+            summary.races += u64::from(facts.raced);
+            summary.unfinished += u64::from(facts.unfinished);
+            summary.filled_writes +=
+                u64::from(matches!(job.action, Action::Write(extent, None) if !extent.is_empty()));
+            self.steps_back += u64::from(facts.time_went_back);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn finish(&mut self, job: &Job, due: Option<Instant>, report: Report) {
+        let facts = &job.facts;
+        self.last_finish = self.last_finish.max(Some(report.finished));
+        if let Some(due) = due {
+            self.lateness.add_between(due, report.issued);
+        }
+        if job.piece.1 == 1 && !facts.is_extra && report.result.is_ok() {
+            let [recorded, replayed] = &mut self.latencies[job.action.op().kind() as usize];
+            facts.recorded_latency_ns.inspect(|&latency_ns| recorded.add(latency_ns));
+            replayed.add_between(report.issued, report.finished);
+            self.zero_reads += u64::from(report.read_only_zeros);
+        }
+        match report.result {
+            Ok(Verdict::NotJudged) if job.piece.1 == 1 => {}
+            Ok(verdict) => self.judge(job, verdict),
+            Err(_)
+                if facts.may_fail
+                    || self
+                        .summary
+                        .failures
+                        .iter()
+                        .any(|known| known.event_number == facts.number) => {}
+            Err(error) => {
+                let message = format!("{} failed: {error}", job.name());
+                self.summary.failures.push(Failure {
+                    id: facts.id,
+                    event_number: facts.number,
+                    errno: (&error).into(),
+                    message,
+                });
+            }
+        }
+    }
+
+    fn judge(&mut self, job: &Job, verdict: Verdict) {
+        let Action::Read(extent, _) = job.action else { return };
+        let (key, summary) = ((job.facts.number, job.facts.is_extra), &mut self.summary);
+        let earlier = if job.piece.1 > 1 { self.pieces.remove(&key) } else { None };
+        let mut read =
+            earlier.unwrap_or(Pieces { left: job.piece.1, judged: false, differs: false });
+        read.left -= 1;
+        read.judged |= matches!(verdict, Verdict::Same);
+        if let Verdict::Differs(difference) = verdict {
+            summary.mismatches += u64::from(!std::mem::replace(&mut read.differs, true));
+            // Jobs finish in any order, so the earliest are picked out each time.
+            let kept = &mut summary.first_mismatches;
+            kept.push(Mismatch {
+                id: job.facts.id,
+                event_number: key.0,
+                extent,
+                difference: *difference,
+            });
+            kept.sort_by_key(|mismatch| (mismatch.event_number, mismatch.extent));
+            kept.dedup_by_key(|mismatch| mismatch.event_number);
+            kept.truncate(MISMATCHES_KEPT);
+        }
+        if read.left > 0 {
+            self.pieces.insert(key, read);
+        } else {
+            summary.verified_reads += u64::from(read.judged && !read.differs);
+        }
+    }
+
+    pub(crate) fn summarise(
+        mut self,
+        epoch: Option<Instant>,
+        stopped: bool,
+        setting: &Setting<'_>,
+        warnings: Vec<String>,
+    ) -> Summary {
+        let summary = &mut self.summary;
+        for (op, [recorded, replayed]) in summary.ops.iter_mut().zip(&self.latencies) {
+            (op.recorded_latency, op.replayed_latency) =
+                (recorded.percentiles(), replayed.percentiles());
+        }
+        summary.failures.sort_by_key(|failure| failure.event_number);
+        let elapsed =
+            epoch.zip(self.last_finish).map(|(epoch, last)| last.saturating_duration_since(epoch));
+        summary.elapsed_ns = elapsed.unwrap_or_default().as_nanos() as u64;
+        summary.lateness = self.lateness.percentiles();
+        summary.unjudged_reads =
+            summary.op(OpKind::Read).count - summary.verified_reads - summary.mismatches;
+        summary.stopped_at_event = summary
+            .failures
+            .first()
+            .map(|failure| failure.event_number)
+            .or(stopped.then_some(self.next_event));
+        (summary.engine, summary.depth) = (setting.engine, setting.depth);
+        let (more_warnings, notes) = (self.warnings(setting), self.notes(setting));
+        Summary { warnings: [warnings, more_warnings].concat(), notes, ..self.summary }
+    }
+
+    fn warnings(&self, setting: &Setting<'_>) -> Vec<String> {
+        let (summary, options) = (&self.summary, setting.options);
+        let (wrong, first_wrong) = self.wrongly_applied.unwrap_or_default();
+        let late = summary
+            .lateness
+            .filter(|_| matches!(options.pace, Pace::Schedule(_)))
+            .unwrap_or_default();
+        let late = Duration::from_nanos(late.p99_ns);
+        let counted =
+            |count: u64, text: &str| (count > 0).then(|| text.replace("{}", &count.to_string()));
+        let warnings = [
+            counted(summary.gaps, "the image is not exact: events were lost in the log (gaps: {})"),
+            counted(wrong, &format!(
+                "the image is not exact: changes were applied whole before the pipe showed that they had \
+                 failed or been short ({{}}, first request {first_wrong}); replay from a file instead"
+            )),
+            counted(summary.filled_writes, "the image is not exact: the log has no data for some writes, so it was made up (writes: {})"),
+            counted(self.skipped_changes * u64::from(!options.read_only), "the image is not exact: changes were skipped ({})"),
+            options.remap.moves_requests().then(|| "the image is not exact and reads were not judged: requests were moved".into()),
+            counted(summary.races, "the recorded disk may have differed: overlapping changes were in flight together, and were applied in start order (races: {})"),
+            counted(
+                summary.op(OpKind::Discard).count * u64::from(!setting.discard_zeroes),
+                "this target may keep the old bytes where it is told to discard (discards: {}); --zero-discards makes them zeros",
+            ),
+            counted(self.extending_writes, "writes reached past the recorded size, so the image was grown (times: {})"),
+            counted(self.steps_back, "time goes backwards in the log, where requests were issued at once (places: {})"),
+            (late > TOO_LATE).then(|| format!(
+                "the target could not keep up: one request in a hundred was issued {late:.1?} late or more; \
+                 try a lower --speed, a higher --depth or --closed-loop"
+            )),
+        ];
+        warnings.into_iter().flatten().collect()
+    }
+
+    fn notes(&self, setting: &Setting<'_>) -> Vec<String> {
+        let (zeros, reads) = (self.zero_reads, self.summary.op(OpKind::Read).count);
+        let is_timed = self.summary.requests > 0;
+        let notes = [
+            (is_timed && setting.is_in_memory).then(|| "latencies are those of memory: the target is on tmpfs".to_owned()),
+            (is_timed && setting.is_cached && !setting.is_in_memory)
+                .then(|| "latencies are mostly those of the page cache; --direct measures the device".to_owned()),
+            (zeros > 0 && setting.may_have_holes && !setting.options.prefill).then(|| {
+                format!("{zeros} of {reads} reads found zeros, probably in holes that no device had to read; --prefill writes them first")
+            }),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+}

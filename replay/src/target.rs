@@ -1,0 +1,118 @@
+//! What a replay is aimed at, and the reasons to refuse it.
+
+use iolog::{Disk, Error, FileDisk};
+
+use crate::job::RequestName;
+use crate::remap::Remap;
+
+/// A disk to replay onto, with what the replay cannot learn through [`Disk`].
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Target<'a> {
+    pub(crate) disk: &'a dyn Disk,
+    pub(crate) file: Option<&'a FileDisk>,
+    can_resize: bool,
+    alignment_bytes: u32,
+    pub(crate) discard_zeroes: bool,
+}
+
+impl<'a> Target<'a> {
+    /// Any disk. It is taken to resize, to take any alignment and to zero what is discarded.
+    pub fn disk(disk: &'a dyn Disk) -> Self {
+        Self { disk, file: None, can_resize: true, alignment_bytes: 1, discard_zeroes: true }
+    }
+
+    /// A raw file or a block device, which io_uring can also reach.
+    pub fn file(file: &'a FileDisk) -> Self {
+        let is_regular = file.sector_size_bytes().is_none();
+        let alignment_bytes = file.alignment_bytes();
+        Self {
+            disk: file,
+            file: Some(file),
+            can_resize: is_regular,
+            alignment_bytes,
+            discard_zeroes: is_regular,
+        }
+    }
+
+    /// Whether its size can change.
+    pub fn can_resize(self, can_resize: bool) -> Self {
+        Self { can_resize, ..self }
+    }
+
+    /// The power of two that offsets, lengths and buffers must be multiples of.
+    pub fn alignment_bytes(self, alignment_bytes: u32) -> Self {
+        Self { alignment_bytes, ..self }
+    }
+
+    /// Whether discarded bytes are sure to read as zeros.
+    pub fn discard_zeroes(self, discard_zeroes: bool) -> Self {
+        Self { discard_zeroes, ..self }
+    }
+
+    pub(crate) fn geometry(&self) -> Geometry {
+        Geometry {
+            size_bytes: self.disk.size_bytes(),
+            alignment_bytes: u64::from(self.alignment_bytes).next_power_of_two(),
+            can_resize: self.can_resize,
+        }
+    }
+
+    pub(crate) fn is_direct(&self) -> bool {
+        self.file.is_some_and(|file| file.alignment_bytes() > 1)
+    }
+
+    /// Whether it is a file whose only home is memory, so that no call ever waits for a device.
+    pub(crate) fn is_in_memory(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        if let Some(file) = self.file.filter(|file| file.sector_size_bytes().is_none()) {
+            const TMPFS: u32 = 0x0102_1994;
+            const RAMFS: u32 = 0x8584_58f6;
+            return rustix::fs::fstatfs(file.file())
+                .is_ok_and(|fs| matches!(fs.f_type as u32, TMPFS | RAMFS));
+        }
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub(crate) size_bytes: u64,
+    pub(crate) alignment_bytes: u64,
+    pub(crate) can_resize: bool,
+}
+
+impl Geometry {
+    /// Where offsets wrap: at a place that keeps them aligned.
+    pub(crate) fn wrap_bytes(&self, remap: &Remap) -> u64 {
+        let natural_bytes = if self.size_bytes >= 4096 { 4096 } else { 1 };
+        self.size_bytes & !(self.alignment_bytes.max(remap.align_bytes).max(natural_bytes) - 1)
+    }
+}
+
+pub(crate) fn too_small(request: RequestName<'_>, end_bytes: u64, size_bytes: u64) -> Error {
+    Error::refused(format_args!(
+        "the target is too small: it has {size_bytes} bytes and {request} needs {end_bytes}; \
+         use a larger one, or --wrap or --scale"
+    ))
+}
+
+pub(crate) fn unaligned(request: RequestName<'_>, alignment_bytes: u64) -> Error {
+    Error::refused(format_args!(
+        "the target takes only multiples of {alignment_bytes} bytes, which {request} is not; \
+         leave out --direct, or round requests with --align {alignment_bytes}"
+    ))
+}
+
+pub(crate) fn without_data(request: RequestName<'_>) -> Error {
+    Error::refused(format_args!(
+        "the log has no data for {request}, so made-up bytes would destroy what the target holds; \
+         allow that with --fill random or --fill zero, or use --read-only"
+    ))
+}
+
+pub(crate) fn cannot_resize(request: RequestName<'_>) -> Error {
+    Error::refused(format_args!(
+        "the target cannot change its size, as {request} asks; use a file, or --skip resize"
+    ))
+}
