@@ -1,0 +1,79 @@
+//! `iolog check`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use iolog::{End, Error, Result};
+use iolog_formats::write_json;
+use serde_json::json;
+
+use super::{Status, end_name};
+use crate::args::LogArgs;
+use crate::console::{self, Bar, row};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Write every whole frame to this new log, with a gap wherever damage was
+    #[arg(long, value_name = "OUT")]
+    repair: Option<PathBuf>,
+    /// Let --repair replace an existing file
+    #[arg(long, requires = "repair")]
+    force: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    let repair = arguments.repair.as_deref();
+    if repair.is_some_and(|out| out == "-") {
+        return Err(Error::invalid(
+            "--repair needs a file, because the result goes to standard output",
+        ));
+    }
+    let mut bar = None;
+    let watch = |progress| bar = Some(Bar::reading(progress));
+    let health = iolog_formats::check(
+        &arguments.log.log,
+        &arguments.log.options(),
+        repair.map(|out| (out, arguments.force)),
+        watch,
+    );
+    drop(bar);
+    let health = health?;
+    console::warn_all(&health.warnings);
+    let damage: Vec<_> = health.damage.iter().map(Error::to_string).collect();
+    console::report(|out| {
+        if arguments.json {
+            let (format, end) = (health.format.name(), end_name(health.end));
+            return write_json(
+                out,
+                &json!({
+                    "sound": health.is_sound(), "format": format, "events": health.events, "gaps": health.gaps,
+                    "end": end, "damage": damage,
+                }),
+            );
+        }
+        row(out, "format", health.format)?;
+        row(out, "whole events", health.events)?;
+        row(out, "gaps", health.gaps)?;
+        row(
+            out,
+            "end",
+            match health.end {
+                Some(End::Clean) => "clean",
+                Some(_) => "cut off: the log was not closed, or has lost its end",
+                None => "not reached",
+            },
+        )?;
+        damage.iter().try_for_each(|place| row(out, "damage", place))?;
+        match repair {
+            Some(path) => row(out, "repaired", path.display()),
+            None if damage.is_empty() => row(out, "damage", "none"),
+            None => row(out, "next", "--repair OUT saves all that is whole"),
+        }
+    })?;
+    Ok(Status::finding_if(!health.is_sound()))
+}

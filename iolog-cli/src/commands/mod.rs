@@ -1,0 +1,75 @@
+//! One module for each command.
+
+mod check;
+mod convert;
+mod dump;
+mod info;
+mod replay;
+mod replay_summary;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use iolog::Result;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Reproduce a log's data and timing on an image, and check its reads
+    Replay(replay::Arguments),
+    /// List the blocks of an image that differ from their last logged write
+    Verify(verify::Arguments),
+    /// Show a log's settings and what it holds
+    Info(info::Arguments),
+    /// Print a log's events, as text or JSON Lines
+    Dump(dump::Arguments),
+    /// Look for damage in a log, and save what is whole
+    Check(check::Arguments),
+    /// Write a log, or a part of it, in another format
+    Convert(convert::Arguments),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Result<Status> {
+        match self {
+            Self::Replay(arguments) => replay::run(&arguments),
+            Self::Verify(arguments) => verify::run(&arguments),
+            Self::Info(arguments) => info::run(&arguments),
+            Self::Dump(arguments) => dump::run(&arguments),
+            Self::Check(arguments) => check::run(&arguments),
+            Self::Convert(arguments) => convert::run(&arguments),
+        }
+    }
+}
+
+/// How a command ends when it had no trouble.
+pub(crate) enum Status {
+    Done,
+    Finding,
+    /// A signal's or a child's.
+    Code(u8),
+}
+
+impl Status {
+    fn finding_if(found: bool) -> Self {
+        if found { Self::Finding } else { Self::Done }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(match status {
+            Status::Done => 0,
+            Status::Finding => 1,
+            Status::Code(code) => code,
+        })
+    }
+}
+
+fn end_name(end: Option<iolog::End>) -> &'static str {
+    match end {
+        Some(iolog::End::Clean) => "clean",
+        Some(_) => "cut_off",
+        None => "unknown",
+    }
+}

@@ -1,0 +1,209 @@
+//! `iolog replay`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use iolog::{Logger, OpKind, Result};
+use iolog_formats::{Image, OutputFile, Trace};
+use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
+
+use super::{Status, replay_summary};
+use crate::args::{ImageArgs, LogArgs, WindowArgs};
+use crate::console::Bar;
+use crate::signals::Interrupt;
+use crate::units::{self, parse_duration, parse_size};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    image: ImageArgs,
+    #[command(flatten)]
+    window: WindowArgs,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    /// Log the replay itself to this file, to compare two devices
+    #[arg(long, value_name = "LOG")]
+    record: Option<PathBuf>,
+    /// Let --record replace an existing file
+    #[arg(long)]
+    force: bool,
+
+    /// How many times as fast as the recording, or max
+    #[arg(long, value_name = "FACTOR|max", default_value = "1", help_heading = "Pace")]
+    speed: Pace,
+    /// Wait for all that had completed before each request, plus the recorded think time
+    #[arg(long, help_heading = "Pace")]
+    closed_loop: bool,
+    /// Wait no longer than this between two requests
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Pace")]
+    max_idle: Option<Duration>,
+    /// The most requests in flight at once
+    #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Pace")]
+    depth: usize,
+    /// How requests reach the image: auto, sync, threads or io_uring
+    #[arg(long, default_value_t = Engine::Auto, help_heading = "Pace")]
+    engine: Engine,
+
+    /// The disk's size, in place of the recorded one; a missing image is created with it
+    #[arg(long, value_name = "BYTES", value_parser = parse_size, help_heading = "Image")]
+    size: Option<u64>,
+    /// Go past the page cache
+    #[arg(long, help_heading = "Image")]
+    direct: bool,
+    /// Open the image read-only and skip every change
+    #[arg(long, conflicts_with_all = ["fill", "prefill"], help_heading = "Image")]
+    read_only: bool,
+    /// First write every range that will be read, so that no read finds a hole
+    #[arg(long, help_heading = "Image")]
+    prefill: bool,
+
+    /// What to write where the log has no data: random or zero
+    #[arg(long, help_heading = "Requests")]
+    fill: Option<Fill>,
+    /// Leave out these operations: read, write, flush, discard, write_zeroes, resize
+    #[arg(long, value_name = "OPS", value_delimiter = ',', help_heading = "Requests")]
+    skip: Vec<OpKind>,
+    /// Also issue the requests that failed in the recording
+    #[arg(long, help_heading = "Requests")]
+    include_failed: bool,
+    /// Issue discards as write-zeroes, for a target that may ignore them
+    #[arg(long, help_heading = "Requests")]
+    zero_discards: bool,
+    /// Take offsets modulo the image's size
+    #[arg(long, help_heading = "Requests")]
+    wrap: bool,
+    /// Divide offsets by N
+    #[arg(long, value_name = "N", help_heading = "Requests")]
+    scale: Option<u64>,
+    /// Round offsets down and lengths up to this power of two
+    #[arg(long, value_name = "BYTES", value_parser = parse_size, help_heading = "Requests")]
+    align: Option<u64>,
+}
+
+impl Arguments {
+    fn options(&self) -> Options {
+        let pace = match (self.closed_loop, self.speed) {
+            (false, pace) => pace,
+            (true, Pace::Schedule(speed)) => Pace::ClosedLoop(Some(speed)),
+            (true, _) => Pace::ClosedLoop(None),
+        };
+        Options::new()
+            .pace(pace)
+            .window(self.window.window())
+            .max_idle(self.max_idle)
+            .depth(self.depth)
+            .engine(self.engine)
+            .size_bytes(self.size)
+            .read_only(self.read_only)
+            .prefill(self.prefill)
+            .fill(self.fill)
+            .skip(&self.skip)
+            .include_failed(self.include_failed)
+            .zero_discards(self.zero_discards)
+            .wrap(self.wrap)
+            .scale(self.scale.unwrap_or(1))
+            .align_bytes(self.align.unwrap_or(1))
+    }
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    let (trace, name) = (arguments.log.open()?, arguments.image.image.as_path());
+    trace.refuse_as_output(name)?;
+    arguments.record.as_ref().map(|record| trace.refuse_as_output(record)).transpose()?;
+    let image_options =
+        arguments.image.options().read_only(arguments.read_only).direct(arguments.direct);
+    // Opened before the scan, so that a wrong or busy image is refused at once.
+    let existing = (arguments.read_only || image_options.exists(name))
+        .then(|| image_options.open(name))
+        .transpose()?;
+    let is_new = existing.is_none();
+
+    let (bar, options) = (Bar::reading(trace.progress()), arguments.options().new_target(is_new));
+    let replay = match trace.can_reopen() {
+        true => Replay::scan(trace, Trace::reopen, options)?,
+        false => Replay::stream(trace, options)?,
+    };
+    drop(bar);
+
+    let image =
+        existing.map_or_else(|| image_options.create(name, replay.new_target_size_bytes()), Ok)?;
+    let accepted = replay.onto(target(&image)).map_err(|error| error.at(name.display()));
+    let (run, logger) =
+        accepted.and_then(|run| record(arguments, &image, run)).inspect_err(|_| {
+            if is_new {
+                // It is ours and blank, and would make the next try a replay onto an existing image.
+                let _ = std::fs::remove_file(name);
+            }
+        })?;
+
+    let interrupt = Interrupt::sets(&run.control().stop_flag())?;
+    let bar = progress_bar(run.control());
+    let summary = run.run();
+    drop(bar);
+    let closed = image.close().and(logger.map_or(Ok(()), |logger| logger.close()));
+    let summary = summary?;
+    replay_summary::tell(&summary, arguments.json)?;
+    closed?;
+    Ok(match interrupt.exit_code().filter(|_| summary.stopped_at_event.is_some()) {
+        Some(code) => Status::Code(code),
+        None => Status::finding_if(!summary.is_faithful()),
+    })
+}
+
+fn target(image: &Image) -> Target<'_> {
+    image.as_file().map_or_else(
+        || {
+            let target = Target::disk(image.disk()).can_resize(image.can_resize());
+            target.alignment_bytes(image.alignment_bytes()).discard_zeroes(image.discard_zeroes())
+        },
+        Target::file,
+    )
+}
+
+fn record<'a>(
+    arguments: &Arguments,
+    image: &Image,
+    run: Run<'a>,
+) -> Result<(Run<'a>, Option<Logger>)> {
+    let Some(path) = &arguments.record else { return Ok((run, None)) };
+    OutputFile::check_name(path, arguments.force, &arguments.image.image)?;
+    let builder = Logger::builder()
+        .disk_size_bytes(image.disk().size_bytes())
+        .overwrite(arguments.force)
+        .metadata("iolog.replay.log", arguments.log.log.display().to_string())
+        .metadata("iolog.replay.target", arguments.image.image.display().to_string());
+    let logger = run
+        .settings()
+        .into_iter()
+        .fold(builder, |builder, (key, value)| builder.metadata(key, value))
+        .create(path)?;
+    Ok((run.record(logger.clone()), Some(logger)))
+}
+
+fn progress_bar(control: Arc<Control>) -> Bar {
+    let began = std::sync::OnceLock::new();
+    Bar::new(move || {
+        let progress = control.progress();
+        if let Some((done_bytes, total_bytes)) = progress.prefill_bytes {
+            return (
+                format!("prefilled {}", units::bytes(done_bytes)),
+                done_bytes,
+                Some(total_bytes),
+            );
+        }
+        let label = format!("replayed {} requests", progress.requests);
+        match progress.schedule {
+            // Requests come in bursts, so time is the better measure until the schedule runs out.
+            Some(schedule) if began.get_or_init(Instant::now).elapsed() < schedule => {
+                let elapsed = began.get_or_init(Instant::now).elapsed();
+                (label, elapsed.as_millis() as u64, Some(schedule.as_millis() as u64))
+            }
+            _ => (label, progress.requests, progress.total_requests),
+        }
+    })
+}

@@ -1,0 +1,76 @@
+//! `iolog verify`
+
+use clap::Args;
+use iolog::{Point, Result};
+use iolog_formats::{Trace, write_json};
+use iolog_replay::StaleBlocks;
+use serde_json::{Value, json};
+
+use super::Status;
+use super::replay_summary::difference_json;
+use crate::args::{ImageArgs, LogArgs};
+use crate::console::{self, Bar};
+use crate::units;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    image: ImageArgs,
+    /// Compare with the disk as it was just after this point
+    #[arg(long, value_name = "POINT")]
+    until: Option<Point>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    let image = arguments.image.options().read_only(true).open(&arguments.image.image)?;
+    let trace = arguments.log.options().spool(true).open(&arguments.log.log)?;
+    let bar = Bar::reading(trace.progress());
+    let found = iolog_replay::verify(trace, Trace::reopen, image.disk(), arguments.until.clone())?;
+    drop(bar);
+    image.close()?;
+    console::warn_all(&found.warnings);
+    let differing_bytes: u64 = found.stale.iter().map(|stale| stale.extent.length_bytes).sum();
+    console::report(|out| {
+        if arguments.json {
+            return write_json(
+                out,
+                &json!({
+                    "judged_bytes": found.judged_bytes,
+                    "unjudged_bytes": found.unjudged_bytes,
+                    "differing_bytes": differing_bytes,
+                    "differences": Value::from_iter(found.stale.iter().map(as_json)),
+                }),
+            );
+        }
+        for StaleBlocks { extent, id, event_number, op, written, difference, .. } in &found.stale {
+            writeln!(
+                out,
+                "{extent} differs from request {id} ({op} {written}, event {event_number}) {difference}"
+            )?;
+        }
+        let [judged, differing, unjudged] =
+            [found.judged_bytes, differing_bytes, found.unjudged_bytes].map(units::bytes);
+        writeln!(
+            out,
+            "compared {judged}: {differing} in blocks that differ; {unjudged} more could not be judged"
+        )
+    })?;
+    Ok(Status::finding_if(!found.stale.is_empty()))
+}
+
+fn as_json(stale: &StaleBlocks) -> Value {
+    json!({
+        "offset": stale.extent.offset_bytes,
+        "length": stale.extent.length_bytes,
+        "id": stale.id,
+        "event": stale.event_number,
+        "time_ns": stale.time_ns,
+        "op": stale.op.name(),
+        "difference": difference_json(&stale.difference),
+    })
+}

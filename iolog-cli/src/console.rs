@@ -1,0 +1,123 @@
+//! Results on standard output; progress, warnings and errors on standard error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use iolog::Result;
+use iolog_formats::{Plain, Progress};
+
+/// Work that ends sooner than this shows no bar.
+const BAR_DELAY: Duration = Duration::from_millis(500);
+const BAR_INTERVAL: Duration = Duration::from_millis(100);
+
+static CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the reader of standard output has gone.
+pub(crate) fn is_closed() -> bool {
+    CLOSED.load(Relaxed)
+}
+
+/// Notes a closed pipe, which ends a command quietly where any other broken pipe is an error.
+struct Stdout;
+
+fn noting_closed<T>(result: io::Result<T>) -> io::Result<T> {
+    result.inspect_err(|error| CLOSED.store(error.kind() == io::ErrorKind::BrokenPipe, Relaxed))
+}
+
+impl Write for Stdout {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        noting_closed(io::stdout().write(data))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        noting_closed(io::stdout().flush())
+    }
+}
+
+pub(crate) fn stdout() -> impl Write {
+    BufWriter::with_capacity(64 << 10, Stdout)
+}
+
+/// Prints a command's result. A closed pipe is no error, so a finding keeps its exit status.
+pub(crate) fn report(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = stdout();
+    match print(&mut out).and_then(|()| out.flush()) {
+        Err(error) if !is_closed() => Err(iolog::Error::from(error).at("standard output")),
+        _ => Ok(()),
+    }
+}
+
+/// One line of a report: a label and a value, which may hold text from a log.
+pub(crate) fn row(out: &mut dyn Write, label: &str, value: impl Display) -> io::Result<()> {
+    writeln!(out, "{label:<14} {}", Plain(value))
+}
+
+pub(crate) fn tell(level: &str, message: impl Display) {
+    // There is nowhere left to report a failure of standard error.
+    let _ = writeln!(io::stderr(), "iolog: {level}: {}", Plain(message));
+}
+
+pub(crate) fn warn_all(warnings: &[String]) {
+    warnings.iter().for_each(|warning| tell("warning", warning));
+}
+
+/// What a bar shows: a label, how much is done, and of how much if that is known.
+pub(crate) type Reading = (String, u64, Option<u64>);
+
+/// A progress bar on a terminal, which goes away when this is dropped.
+pub(crate) struct Bar(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+
+impl Bar {
+    pub(crate) fn new(read: impl Fn() -> Reading + Send + 'static) -> Self {
+        if !io::stderr().is_terminal() {
+            return Self(None);
+        }
+        let (alive, dropped) = mpsc::channel();
+        let thread = std::thread::Builder::new().spawn(move || {
+            let (bar, mut wait) = (ProgressBar::no_length(), BAR_DELAY);
+            while dropped.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let (label, done, total) = read();
+                let template = if total.is_some() {
+                    "{msg} {wide_bar} {percent}% ETA {eta}"
+                } else {
+                    "{msg} {elapsed}"
+                };
+                bar.set_style(
+                    ProgressStyle::with_template(template)
+                        .unwrap_or_else(|_| ProgressStyle::default_bar()),
+                );
+                bar.update(|state| (state.set_len(total.unwrap_or(0)), state.set_pos(done)).0);
+                bar.set_message(label);
+                wait = BAR_INTERVAL;
+            }
+            bar.finish_and_clear();
+        });
+        Self(thread.ok().map(|thread| (alive, thread)))
+    }
+
+    pub(crate) fn reading(progress: Arc<Progress>) -> Self {
+        Self::new(move || {
+            let read_bytes = progress.read_bytes();
+            (
+                format!("read {}", crate::units::bytes(read_bytes)),
+                read_bytes,
+                progress.total_bytes(),
+            )
+        })
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.0.take() {
+            drop(alive);
+            // A bar that panicked is no reason to fail the work.
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `iolog` command.
+
+fn main() -> std::process::ExitCode {
+    iolog_cli::main()
+}

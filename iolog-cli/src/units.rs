@@ -1,0 +1,101 @@
+//! Sizes and times as people write and read them.
+
+use std::time::Duration;
+
+use iolog::Point;
+
+/// Takes `4096`, `0x1000`, `4k` and `64MiB`. `MB` is refused, because it has two meanings.
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+    let parse = || {
+        if let Some(hex) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+            return u64::from_str_radix(hex, 16).ok();
+        }
+        let (number, unit) =
+            text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let unit = unit.trim_start().to_ascii_lowercase();
+        let power =
+            match unit.strip_suffix("ib").filter(|prefix| !prefix.is_empty()).unwrap_or(&unit) {
+                "" | "b" => 0,
+                prefix => {
+                    1 + ["k", "m", "g", "t", "p", "e"].iter().position(|known| *known == prefix)?
+                }
+            };
+        number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+    };
+    parse().ok_or_else(|| "use a whole number below 2^64, such as 4096, 0x1000, 4k or 64MiB".into())
+}
+
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    match text.parse() {
+        Ok(Point::Time(time)) => Ok(time),
+        _ => Err("use a time such as 100ms or 1.5s".into()),
+    }
+}
+
+pub(crate) fn bytes(count: u64) -> String {
+    let power = count.checked_ilog2().unwrap_or(0) / 10;
+    match ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize] {
+        unit if count.is_multiple_of(1 << (10 * power)) => {
+            format!("{} {unit}", count >> (10 * power))
+        }
+        unit => format!("{:.1} {unit}", count as f64 / (1u64 << (10 * power)) as f64),
+    }
+}
+
+pub(crate) fn time(ns: u64) -> String {
+    match ns {
+        ..1_000 => format!("{ns} ns"),
+        1_000..1_000_000 => format!("{:.1} us", ns as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", ns as f64 / 1e6),
+        _ => format!("{:.3} s", ns as f64 / 1e9),
+    }
+}
+
+/// A wall-clock time as a UTC date and time.
+pub(crate) fn date(unix_ns: u64) -> String {
+    let seconds = unix_ns / 1_000_000_000;
+    let is_leap = |year: u64| {
+        year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400))
+    };
+    let february = |year| 28 + u64::from(is_leap(year));
+    let mut months = (1970..).flat_map(|year| {
+        (1..)
+            .zip([31, february(year), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+            .map(move |month| (year, month))
+    });
+    let mut day = seconds / 86_400;
+    let found =
+        months.find(|(_, (_, days))| day.checked_sub(*days).map(|rest| day = rest).is_none());
+    let (year, (month, _)) = found.unwrap_or_default();
+    format!(
+        "{year}-{month:02}-{:02} {:02}:{:02}:{:02} UTC",
+        day + 1,
+        seconds / 3600 % 24,
+        seconds / 60 % 60,
+        seconds % 60
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_and_never_wrap() {
+        for (text, size) in
+            [("4096", 4096), ("0x1000", 4096), ("4k", 4096), ("64MiB", 64 << 20), ("1 T", 1 << 40)]
+        {
+            assert_eq!(parse_size(text), Ok(size));
+        }
+        for text in ["", "k", "-1", "1.5M", "1MB", "16E", "1ib", "0x"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn dates_follow_the_calendar() {
+        assert_eq!(date(0), "1970-01-01 00:00:00 UTC");
+        assert_eq!(date(951_868_799_000_000_000), "2000-02-29 23:59:59 UTC");
+        assert_eq!(date(1_798_761_600_000_000_000), "2027-01-01 00:00:00 UTC");
+    }
+}
