@@ -55,7 +55,9 @@ pub fn check(
             copied
         })
     } else {
-        format.reader(input).map(|mut source| copy(&mut source, |_| 0, repair, &mut health))
+        format
+            .reader(input, options)
+            .map(|mut source| copy(&mut source, |_| 0, repair, &mut health))
     };
     match read {
         Ok(copied) => copied?,

@@ -7,8 +7,9 @@ use std::str::FromStr;
 
 use iolog::{Error, Header, Reader, Result, Sink, Source, Writer};
 
+use crate::fio::{self, Version};
 use crate::input::Input;
-use crate::{jsonl, lines, log_writes};
+use crate::{TraceOptions, jsonl, lines, log_writes};
 
 /// A way to store a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +21,15 @@ pub enum Format {
     Jsonl,
     /// Linux's dm-log-writes and QEMU's blklogwrites.
     LogWrites,
+    /// fio's log, written as version 3. Either version is read.
+    Fio,
+    /// fio's log, written as version 2, which has no times. Either version is read.
+    Fio2,
 }
 
 impl Format {
     /// Every format, in the order in which they are tried.
-    pub const ALL: &[Self] = &[Self::Native, Self::LogWrites, Self::Jsonl];
+    pub const ALL: &[Self] = &[Self::Native, Self::LogWrites, Self::Jsonl, Self::Fio, Self::Fio2];
 
     /// The name that `--format` and `--to` take.
     pub fn name(self) -> &'static str {
@@ -32,6 +37,8 @@ impl Format {
             Self::Native => "native",
             Self::Jsonl => "jsonl",
             Self::LogWrites => "logwrites",
+            Self::Fio => "fio",
+            Self::Fio2 => "fio2",
         }
     }
 
@@ -46,7 +53,12 @@ impl Format {
 
     /// Whether it can be shown on a terminal.
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Jsonl)
+        matches!(self, Self::Jsonl | Self::Fio | Self::Fio2)
+    }
+
+    /// Whether one trace can hold several disks.
+    pub(crate) fn names_devices(self) -> bool {
+        matches!(self, Self::Fio | Self::Fio2)
     }
 
     /// Begins a log with this header in `out`, which should be buffered.
@@ -54,26 +66,35 @@ impl Format {
         match self {
             Self::Native => Ok(Box::new(Writer::new(out, header)?)),
             Self::Jsonl => Ok(Box::new(jsonl::Exporter::new(out, header)?)),
+            Self::Fio => Ok(Box::new(fio::Exporter::new(out, Version::Three)?)),
+            Self::Fio2 => Ok(Box::new(fio::Exporter::new(out, Version::Two)?)),
             Self::LogWrites => {
                 Err(Error::invalid(format_args!("the {self} format can only be read")))
             }
         }
     }
 
-    pub(crate) fn reader(self, input: Input) -> Result<Box<dyn Source + Send>> {
+    pub(crate) fn reader(
+        self,
+        input: Input,
+        options: &TraceOptions,
+    ) -> Result<Box<dyn Source + Send>> {
         Ok(match self {
             Self::Native => Box::new(Reader::seekable(input)?),
             Self::Jsonl => Box::new(jsonl::Importer::new(input)?),
             Self::LogWrites => Box::new(log_writes::Importer::new(input)?),
+            Self::Fio | Self::Fio2 => Box::new(fio::Importer::new(input, options)?),
         })
     }
 
     pub(crate) fn detect(head: &[u8]) -> Result<Self> {
-        let text = lines::head_text(head);
+        let text = lines::head_lines(head, 32);
         let found = Self::ALL.iter().find(|format| match format {
             Self::Native => iolog::is_native(head),
             Self::LogWrites => head.starts_with(&log_writes::MAGIC),
             Self::Jsonl => jsonl::is_jsonl(&text),
+            Self::Fio => fio::version_of(&text) == Some(Version::Three),
+            Self::Fio2 => fio::version_of(&text) == Some(Version::Two),
         });
         found.copied().ok_or_else(|| match head {
             [] => Error::invalid("it is empty"),

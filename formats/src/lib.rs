@@ -15,6 +15,8 @@
 
 mod check;
 mod convert;
+mod devices;
+mod fio;
 mod format;
 mod image;
 mod input;
@@ -29,6 +31,7 @@ mod trace;
 
 pub use check::{Health, check};
 pub use convert::Conversion;
+pub use fio::FioWait;
 pub use format::Format;
 pub use image::{Image, ImageFormat, ImageOptions};
 pub use input::Progress;

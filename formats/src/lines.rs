@@ -18,20 +18,26 @@ fn is_utf16(head: &[u8]) -> bool {
     matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
 
-/// The lines with content at the beginning of a file, for telling its format. The last may be cut.
-pub(crate) fn head_text(head: &[u8]) -> Vec<String> {
+/// The first lines with content, for telling a file's format. The last may be cut.
+pub(crate) fn head_lines(head: &[u8], most_lines: usize) -> Vec<String> {
     let mut bytes = Vec::new();
     // Memory cannot fail to be read, and bad UTF-16 is replaced.
     let _ = as_utf8(head, is_utf16(head)).read_to_end(&mut bytes);
     let lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(content);
-    lines.take(32).map(|line| String::from_utf8_lossy(line).into_owned()).collect()
+    lines.take(most_lines).map(|line| String::from_utf8_lossy(line).into_owned()).collect()
+}
+
+#[inline]
+fn trim(line: &[u8]) -> &[u8] {
+    // Files that were joined have a mark on any line.
+    line.strip_prefix(UTF8_MARK).unwrap_or(line).trim_ascii()
 }
 
 /// A line without the space around it, unless it is blank or a comment.
 #[inline]
 fn content(line: &[u8]) -> Option<&[u8]> {
-    // Files that were joined have a mark on any line, and DOS ends a file with Ctrl-Z.
-    let line = line.strip_prefix(UTF8_MARK).unwrap_or(line).trim_ascii();
+    let line = trim(line);
+    // DOS ends a file with Ctrl-Z.
     (!matches!(line, [] | [b'#', ..] | [0x1a])).then_some(line)
 }
 
@@ -62,11 +68,20 @@ impl Lines {
 
     /// Moves to the next line with content. `false` at the end.
     pub(crate) fn advance(&mut self) -> Result<bool> {
+        self.advance_past(|_| {})
+    }
+
+    /// The same, showing each comment on the way to `see_comment`, with its `#`.
+    #[inline]
+    pub(crate) fn advance_past(&mut self, mut see_comment: impl FnMut(&[u8])) -> Result<bool> {
         loop {
             self.number += 1;
             self.read_line().map_err(|error| self.locate(error))?;
             if content(&self.line).is_some() {
                 return Ok(true);
+            }
+            if let comment @ [b'#', ..] = trim(&self.line) {
+                see_comment(comment);
             }
             if !self.has_newline {
                 return Ok(false);
@@ -112,6 +127,11 @@ impl Lines {
     /// False only for a last line, which a killed writer may then have cut anywhere.
     pub(crate) fn has_newline(&self) -> bool {
         self.has_newline
+    }
+
+    /// Whether space follows the current line's last field, which is then whole.
+    pub(crate) fn ends_in_space(&self) -> bool {
+        self.line.last().is_some_and(u8::is_ascii_whitespace)
     }
 
     /// Puts the current line's number in front of an error.

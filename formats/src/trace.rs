@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use iolog::{End, Error, Event, Header, Result, Source};
 
-use crate::Format;
 use crate::input::{Input, Progress, Raw};
+use crate::{FioWait, Format};
 
 /// How to open a [`Trace`].
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ use crate::input::{Input, Progress, Raw};
 pub struct TraceOptions {
     format: Option<Format>,
     spool: bool,
+    pub(crate) device: Option<String>,
+    pub(crate) fio_wait: FioWait,
 }
 
 /// Where a trace's bytes come from.
@@ -36,6 +38,19 @@ impl TraceOptions {
     /// Copies a pipe to a nameless temporary file first, so that it can be [reopened](Trace::reopen).
     pub fn spool(self, spool: bool) -> Self {
         Self { spool, ..self }
+    }
+
+    /// Reads only the requests for this disk or file, named as the trace names it.
+    ///
+    /// Without it a trace of several is an error, and with it so is a trace that lacks this one.
+    /// Both errors come when the trace has been read to its end.
+    pub fn device(self, device: Option<String>) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Says what the `wait` lines of a version 2 fio log mean.
+    pub fn fio_wait(self, fio_wait: FioWait) -> Self {
+        Self { fio_wait, ..self }
     }
 
     /// Opens a file, a named pipe, or for `-` standard input.
@@ -89,13 +104,19 @@ impl TraceOptions {
     /// Undoes gzip and tells the format.
     pub(crate) fn recognise(&self, origin: &Origin, raw: Raw) -> Result<(Format, Input)> {
         let input = Input::new(raw, origin.progress())?;
-        Ok((self.format.map_or_else(|| Format::detect(input.head()), Ok)?, input))
+        let format = self.format.map_or_else(|| Format::detect(input.head()), Ok)?;
+        if self.device.is_some() && !format.names_devices() {
+            return Err(Error::invalid(format_args!(
+                "a {format} log holds one disk and does not name it; leave out --device"
+            )));
+        }
+        Ok((format, input))
     }
 
     fn begin(&self, origin: Origin, raw: Raw) -> Result<Trace> {
         let opened = self
             .recognise(&origin, raw)
-            .and_then(|(format, input)| Ok((format, format.reader(input)?)));
+            .and_then(|(format, input)| Ok((format, format.reader(input, self)?)));
         let (format, source) = opened.map_err(|error| error.at(&origin.name))?;
         Ok(Trace { options: self.clone(), origin, format, source, told_of_end: false })
     }

@@ -1,0 +1,92 @@
+//! Turns the times and waits of a fio log into time since its start.
+
+use std::fmt;
+use std::str::FromStr;
+
+use iolog::{Error, Result};
+
+/// What the number on a `wait` line of a version 2 fio log means. fio and its manual disagree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FioWait {
+    /// `absolute-ms`: milliseconds since the run began, which is how fio acts.
+    #[default]
+    AbsoluteMs,
+    /// `relative-us`: microseconds since the previous wait, which is what fio's manual says.
+    RelativeUs,
+}
+
+impl FioWait {
+    pub(super) fn warning(self) -> String {
+        let (meaning, other) = match self {
+            Self::AbsoluteMs => ("milliseconds since the start, as fio does", Self::RelativeUs),
+            Self::RelativeUs => {
+                ("microseconds since the previous wait, as fio's manual says", Self::AbsoluteMs)
+            }
+        };
+        format!("wait lines were read as {meaning}; the other reading is --fio-wait {other}")
+    }
+}
+
+impl fmt::Display for FioWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::AbsoluteMs => "absolute-ms",
+            Self::RelativeUs => "relative-us",
+        })
+    }
+}
+
+impl FromStr for FioWait {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "absolute-ms" => Ok(Self::AbsoluteMs),
+            "relative-us" => Ok(Self::RelativeUs),
+            _ => Err(Error::invalid(format_args!(
+                "unknown reading of wait lines {name:?}: use absolute-ms or relative-us"
+            ))),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Clock {
+    run_start_ns: u64,
+    latest_ns: u64,
+    /// Whether waits give this run's requests a time.
+    is_paced: bool,
+}
+
+impl Clock {
+    /// Each run counts from 0, and is placed after all that came before it.
+    pub(super) fn begin_run(&mut self, is_paced: bool) {
+        (self.run_start_ns, self.is_paced) = (self.latest_ns, is_paced);
+    }
+
+    /// The time of a line that has this stamp, or none.
+    #[inline]
+    pub(super) fn time_ns(&mut self, stamp_us: Option<u64>) -> Result<Option<u64>> {
+        match stamp_us {
+            Some(stamp_us) => self.reach(self.run_start_ns, stamp_us, 1000).map(Some),
+            None => Ok(self.is_paced.then_some(self.latest_ns)),
+        }
+    }
+
+    pub(super) fn wait(&mut self, amount: u64, reading: FioWait) -> Result<()> {
+        self.is_paced = true;
+        match reading {
+            FioWait::AbsoluteMs => self.reach(self.run_start_ns, amount, 1_000_000).map(drop),
+            FioWait::RelativeUs => self.reach(self.latest_ns, amount, 1000).map(drop),
+        }
+    }
+
+    #[inline]
+    fn reach(&mut self, from_ns: u64, amount: u64, unit_ns: u64) -> Result<u64> {
+        let time_ns = amount.checked_mul(unit_ns).and_then(|ns| ns.checked_add(from_ns));
+        let time_ns = time_ns.ok_or_else(|| Error::invalid("the time overflows 2^64 ns"))?;
+        self.latest_ns = self.latest_ns.max(time_ns);
+        Ok(time_ns)
+    }
+}

@@ -1,0 +1,184 @@
+//! Writes fio logs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Write;
+
+use iolog::{Body, Content, Event, Extent, Op, Result, Sink, Start, limits};
+
+use super::{HEADER_START, Version};
+
+/// Relative, so that fio run without `replay_redirect` cannot reach a real device.
+const FILE_NAME: &str = "disk.img";
+/// fio reads lengths as 32 bits.
+const MOST_TRIM_BYTES: u64 = 1 << 31;
+/// fio moves each request with one system call, which stops short of 2 GiB.
+const MOST_TRANSFER_BYTES: u64 = 1 << 30;
+const MOST_LINES_PER_RANGE: u64 = 1 << 20;
+
+/// A way in which the output differs from the log.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Loss {
+    Completion,
+    Failed,
+    Payload,
+    Fua,
+    Queue,
+    WriteZeroes,
+    Resize,
+    Empty,
+    Split,
+    Trim,
+    Gap,
+    OtherEvent,
+    TimeDropped,
+    TimeUnknown,
+    TimeRounded,
+    TimeBackwards,
+}
+
+impl Loss {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Completion => "completions dropped",
+            Self::Failed => "requests that failed or fell short, written like any other",
+            Self::Payload => "payloads dropped",
+            Self::Fua => "FUA flags dropped",
+            Self::Queue => "requests moved to the only queue",
+            Self::WriteZeroes => "write-zeroes written as plain writes",
+            Self::Resize => "resizes dropped",
+            Self::Empty => "requests for no bytes dropped",
+            Self::Split => "requests split over several lines",
+            Self::Trim => "discards written as trim lines, which fio before 3.34 skips",
+            Self::Gap => "gaps dropped, where the log had lost events",
+            Self::OtherEvent => "marks and other events that are not requests dropped",
+            Self::TimeDropped => "times dropped, which only version 3 (--to fio) keeps",
+            Self::TimeUnknown => "unknown times written as the time before",
+            Self::TimeRounded => "times rounded to whole microseconds, from 1",
+            Self::TimeBackwards => "times that went backwards written as the time before",
+        }
+    }
+}
+
+pub(crate) struct Exporter<W> {
+    out: W,
+    version: Version,
+    /// Never 0, because fio does not wait after a line stamped 0.
+    stamp_us: u64,
+    is_open: bool,
+    has_transfer: bool,
+    losses: BTreeMap<Loss, u64>,
+}
+
+impl<W: Write> Exporter<W> {
+    pub(crate) fn new(mut out: W, version: Version) -> Result<Self> {
+        writeln!(out, "{HEADER_START}{} iolog", version as u8)?;
+        let losses = BTreeMap::new();
+        Ok(Self { out, version, stamp_us: 1, is_open: false, has_transfer: false, losses })
+    }
+
+    fn count(&mut self, loss: Loss, happened: bool) {
+        if happened {
+            *self.losses.entry(loss).or_default() += 1;
+        }
+    }
+
+    fn line(&mut self, action: fmt::Arguments<'_>) -> Result<()> {
+        // Opened at the first request's time, so that fio does not sleep until then.
+        if !std::mem::replace(&mut self.is_open, true) {
+            self.line(format_args!("add"))?;
+            self.line(format_args!("open"))?;
+        }
+        if self.version == Version::Three {
+            write!(self.out, "{} ", self.stamp_us)?;
+        }
+        Ok(writeln!(self.out, "{FILE_NAME} {action}")?)
+    }
+
+    fn set_time(&mut self, time_ns: Option<u64>) {
+        match (self.version, time_ns) {
+            (Version::Two, _) => self.count(Loss::TimeDropped, time_ns.is_some()),
+            (Version::Three, None) => self.count(Loss::TimeUnknown, true),
+            (Version::Three, Some(time_ns)) => {
+                let stamp_us = (time_ns / 1000).max(1);
+                self.count(Loss::TimeRounded, stamp_us * 1000 != time_ns);
+                self.count(Loss::TimeBackwards, stamp_us < self.stamp_us);
+                self.stamp_us = self.stamp_us.max(stamp_us);
+            }
+        }
+    }
+
+    fn request(&mut self, start: &Start<'_>, time_ns: Option<u64>) -> Result<()> {
+        let (action, most_bytes) = match start.op {
+            Op::Read(_) => ("read", MOST_TRANSFER_BYTES),
+            Op::Write(_) | Op::WriteZeroes { .. } => ("write", MOST_TRANSFER_BYTES),
+            Op::Discard(_) => ("trim", MOST_TRIM_BYTES),
+            Op::Flush => {
+                self.set_time(time_ns);
+                return self.line(format_args!("sync 0 0"));
+            }
+            Op::Resize { .. } => {
+                self.count(Loss::Resize, true);
+                return Ok(());
+            }
+        };
+        if start.op.length_bytes() == 0 {
+            self.count(Loss::Empty, true);
+            return Ok(());
+        }
+        self.set_time(time_ns);
+        self.has_transfer = true;
+        let mut lines = 0;
+        for &extent in start.op.extents() {
+            lines += self.range(action, extent, most_bytes)?;
+        }
+        self.count(Loss::Split, lines > 1);
+        self.count(Loss::Fua, start.flags.fua);
+        self.count(Loss::Queue, start.flags.queue != 0);
+        self.count(Loss::Trim, matches!(start.op, Op::Discard(_)));
+        self.count(Loss::WriteZeroes, matches!(start.op, Op::WriteZeroes { .. }));
+        Ok(())
+    }
+
+    /// Returns how many lines it took.
+    fn range(&mut self, action: &str, extent: Extent, most_bytes: u64) -> Result<u64> {
+        let lines = extent.length_bytes.div_ceil(most_bytes);
+        limits::check(lines, MOST_LINES_PER_RANGE, "fio lines for one range")?;
+        for done_bytes in (0..lines).map(|line| line * most_bytes) {
+            let offset_bytes = extent.offset_bytes.saturating_add(done_bytes);
+            let length_bytes = most_bytes.min(extent.length_bytes - done_bytes);
+            self.line(format_args!("{action} {offset_bytes} {length_bytes}"))?;
+        }
+        Ok(lines)
+    }
+}
+
+impl<W: Write> Sink for Exporter<W> {
+    fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.count(Loss::Payload, event.content() != Content::None);
+        match &event.body {
+            Body::Start(start) => self.request(start, event.time_ns)?,
+            Body::Complete(complete) => {
+                let sizes = complete.transferred_bytes.zip(complete.start);
+                let is_short = sizes.is_some_and(|(moved, start)| moved < start.length_bytes);
+                self.count(Loss::Completion, true);
+                self.count(Loss::Failed, complete.status.is_err() || is_short);
+            }
+            Body::Gap(_) => self.count(Loss::Gap, true),
+            _ => self.count(Loss::OtherEvent, true),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<Vec<String>> {
+        self.line(format_args!("close"))?;
+        self.out.flush()?;
+        let losses = self.losses.iter();
+        let mut warnings: Vec<_> =
+            losses.map(|(loss, count)| format!("fio log: {}: {count}", loss.describe())).collect();
+        if !self.has_transfer {
+            warnings.push("fio log: fio refuses it, as it has no read, write or trim".into());
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,142 @@
+//! The grammar of one line of a fio log.
+
+use iolog::{Error, ErrorKind, Extent, Result};
+
+use super::{HEADER_START, Version};
+use crate::Plain;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    /// `add`, `open` or `close`.
+    File,
+    Read,
+    Write,
+    Trim,
+    Sync,
+    SyncFileRange,
+    Wait,
+}
+
+pub(super) struct Line<'a> {
+    pub(super) stamp_us: Option<u64>,
+    pub(super) file: &'a [u8],
+    pub(super) action: Action,
+    /// Empty for a file action. A wait has its amount as the offset.
+    pub(super) extent: Extent,
+}
+
+/// `None` unless it is a line that begins a run.
+pub(super) fn header(text: &[u8]) -> Option<Result<Version>> {
+    let mut fields = text.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
+    if !HEADER_START.split_whitespace().all(|word| fields.next() == Some(word.as_bytes())) {
+        return None;
+    }
+    Some(match (fields.next(), fields.next(), fields.next()) {
+        (Some(b"2"), Some(b"iolog"), None) => Ok(Version::Two),
+        (Some(b"3"), Some(b"iolog"), None) => Ok(Version::Three),
+        _ => Err(Error::new(
+            ErrorKind::Unsupported,
+            format_args!("{} is not the header of a version 2 or 3 log", quote(text)),
+        )),
+    })
+}
+
+/// Reads from both ends, because fio writes a name with spaces as it is.
+#[inline]
+pub(super) fn parse(text: &[u8], version: Version) -> Option<Line<'_>> {
+    let (stamp_us, rest) = match version {
+        Version::Two => (None, text),
+        Version::Three => first_number(text).map(|(stamp_us, rest)| (Some(stamp_us), rest))?,
+    };
+    let (rest, extent) = match last_number(rest) {
+        Some((rest, length_bytes)) => {
+            let (rest, offset_bytes) = last_number(rest)?;
+            (rest, Some(Extent::new(offset_bytes, length_bytes)))
+        }
+        None => (rest, None),
+    };
+    let (file, word) = rest.split_at(rest.iter().rposition(u8::is_ascii_whitespace)?);
+    let action = action(&word[1..]).filter(|&found| (found == Action::File) == extent.is_none())?;
+    Some(Line { stamp_us, file: file.trim_ascii_end(), action, extent: extent.unwrap_or_default() })
+}
+
+#[inline]
+fn action(word: &[u8]) -> Option<Action> {
+    Some(match word {
+        b"read" => Action::Read,
+        b"write" => Action::Write,
+        b"trim" => Action::Trim,
+        b"sync" | b"datasync" | b"syncfs" => Action::Sync,
+        b"sync_file_range" => Action::SyncFileRange,
+        b"wait" => Action::Wait,
+        b"add" | b"open" | b"close" => Action::File,
+        _ => return None,
+    })
+}
+
+/// Fewer digits than this cannot overflow.
+const LONG_DIGITS: usize = 20;
+
+#[cold]
+fn long_number(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// The first field as a number, and the fields after it.
+#[inline]
+pub(super) fn first_number(text: &[u8]) -> Option<(u64, &[u8])> {
+    let (mut value, mut count) = (0u64, 0);
+    while let Some(digit @ b'0'..=b'9') = text.get(count) {
+        value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
+        count += 1;
+    }
+    let (digits, rest) = text.split_at(count);
+    let value = if count < LONG_DIGITS { value } else { long_number(digits)? };
+    (count > 0 && rest.first()?.is_ascii_whitespace()).then(|| (value, rest.trim_ascii_start()))
+}
+
+/// The fields before the last, and the last as a number.
+#[inline]
+fn last_number(text: &[u8]) -> Option<(&[u8], u64)> {
+    let (mut value, mut weight, mut rest) = (0u64, 1u64, text);
+    while let [front @ .., digit @ b'0'..=b'9'] = rest {
+        value = value.wrapping_add(weight.wrapping_mul(u64::from(digit - b'0')));
+        (weight, rest) = (weight.wrapping_mul(10), front);
+    }
+    let digits = &text[rest.len()..];
+    let value = if digits.len() < LONG_DIGITS { value } else { long_number(digits)? };
+    (!digits.is_empty() && rest.last()?.is_ascii_whitespace())
+        .then(|| (rest.trim_ascii_end(), value))
+}
+
+/// Says why [`parse`] refused a line.
+#[cold]
+pub(super) fn explain(text: &[u8], version: Version) -> Error {
+    let fields = text.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
+    let fields: Vec<_> = fields.collect();
+    let time = if version == Version::Three { "TIME " } else { "" };
+    let is_number =
+        |field: &[u8]| field.iter().all(u8::is_ascii_digit) && long_number(field).is_some();
+    let bad_number = |what: &str, field: &[u8]| {
+        format!("the {what} {} is not a whole decimal number below 2^64", quote(field))
+    };
+    Error::invalid(match (&fields[..], fields.get(usize::from(!time.is_empty())..)) {
+        ([stamp, _, _, ..], _) if !time.is_empty() && !is_number(stamp) => {
+            bad_number("time", stamp)
+        }
+        (_, Some([_, word, _, _] | [_, word])) if action(word).is_none() => format!(
+            "the action {} is unknown: use read, write, trim, sync, datasync, add, open or close",
+            quote(word)
+        ),
+        (_, Some([_, _, offset, _])) if !is_number(offset) => bad_number("offset", offset),
+        (_, Some([_, _, _, length])) if !is_number(length) => bad_number("length", length),
+        _ => format!(
+            "{} is neither \"{time}FILE ACTION OFFSET LENGTH\" nor \"{time}FILE add|open|close\"",
+            quote(text)
+        ),
+    })
+}
+
+pub(super) fn quote(text: &[u8]) -> String {
+    format!("\"{}\"", Plain(format_args!("{:.100}", String::from_utf8_lossy(text))))
+}
