@@ -25,8 +25,11 @@ mod jsonl;
 mod lines;
 mod listing;
 mod log_writes;
+mod nbd;
 mod output;
 mod plain;
+#[cfg(feature = "qcow2")]
+mod qcow2;
 mod trace;
 
 pub use check::{Health, check};
@@ -37,6 +40,8 @@ pub use image::{Image, ImageFormat, ImageOptions};
 pub use input::Progress;
 pub use inventory::{Amount, Inventory};
 pub use listing::Listing;
+#[doc(hidden)]
+pub use nbd::wire as nbd_wire;
 pub use output::OutputFile;
 pub use plain::{Plain, write_json};
 pub use trace::{Trace, TraceOptions};

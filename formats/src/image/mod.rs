@@ -5,8 +5,15 @@ mod sniff;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 
 use iolog::{Disk, Error, FileDisk, FileOptions, Result};
+
+use crate::nbd::{self, NbdDisk};
+#[cfg(feature = "qcow2")]
+use crate::qcow2::Qcow2Disk;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How a file holds a disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,12 +21,15 @@ use iolog::{Disk, Error, FileDisk, FileOptions, Result};
 pub enum ImageFormat {
     /// Byte for byte.
     Raw,
+    /// QEMU's format, versions 2 and 3. Opening one needs the `qcow2` feature.
+    Qcow2,
 }
 
 impl fmt::Display for ImageFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Raw => "raw",
+            Self::Qcow2 => "qcow2",
         })
     }
 }
@@ -30,7 +40,10 @@ impl FromStr for ImageFormat {
     fn from_str(name: &str) -> Result<Self> {
         match name {
             "raw" => Ok(Self::Raw),
-            _ => Err(Error::invalid(format_args!("unknown image format {name:?}: use raw"))),
+            "qcow2" => Ok(Self::Qcow2),
+            _ => {
+                Err(Error::invalid(format_args!("unknown image format {name:?}: use raw or qcow2")))
+            }
         }
     }
 }
@@ -42,6 +55,8 @@ pub struct ImageOptions {
     format: Option<ImageFormat>,
     read_only: bool,
     direct: bool,
+    allow_any_backing: bool,
+    timeout: Option<Duration>,
 }
 
 impl ImageOptions {
@@ -55,18 +70,39 @@ impl ImageOptions {
         Self { read_only, ..self }
     }
 
-    /// Goes past the page cache.
+    /// Goes past the page cache. An NBD export is then refused, since its server decides that.
     pub fn direct(self, direct: bool) -> Self {
         Self { direct, ..self }
     }
 
-    /// Whether `name` stands for something that is there already.
-    pub fn exists(&self, name: &Path) -> bool {
-        !matches!(name.symlink_metadata(), Err(error) if error.kind() == std::io::ErrorKind::NotFound)
+    /// Lets a qcow2 image name backing and data files outside its own folder.
+    ///
+    /// An image from a stranger can then read any file, and write to any as its data file.
+    pub fn allow_any_backing(self, allow_any_backing: bool) -> Self {
+        Self { allow_any_backing, ..self }
     }
 
-    /// Opens an image. Unless it is read-only, one that is in use is refused and others are kept out.
+    /// Sets how long an NBD server may take to answer, which is 60 s otherwise.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Whether `name` stands for something that is there already. An NBD URI always does.
+    pub fn exists(&self, name: &Path) -> bool {
+        nbd::is_uri(name)
+            || !matches!(name.symlink_metadata(), Err(error) if error.kind() == std::io::ErrorKind::NotFound)
+    }
+
+    /// Opens a file, a block device or an NBD URI.
+    ///
+    /// Unless it is read-only, a file or device that is in use is refused and others are kept out.
     pub fn open(&self, name: &Path) -> Result<Image> {
+        if nbd::is_uri(name) {
+            return self.connect(name).map_err(|error| error.at(name.display()));
+        }
+        if self.format_of(name) == Some(ImageFormat::Qcow2) {
+            return self.qcow2(name, None);
+        }
         let file = self.file_options().open(name)?;
         if self.format_of(name).is_none() {
             sniff::refuse_if_not_raw(name).map_err(|error| error.at(name.display()))?;
@@ -76,14 +112,47 @@ impl ImageOptions {
 
     /// Makes a sparse image of zeros, which only its owner can read. It fails if one is there.
     pub fn create(&self, name: &Path, size_bytes: u64) -> Result<Image> {
+        if nbd::is_uri(name) {
+            return Err(Error::refused("only its server can make an export").at(name.display()));
+        }
         let absolute = std::path::absolute(name)?;
         if absolute.starts_with("/dev") && !absolute.starts_with("/dev/shm") {
             return Err(Error::refused("there is no such device").at(name.display()));
+        }
+        if self.format_of(name) == Some(ImageFormat::Qcow2) {
+            return self.qcow2(name, Some(size_bytes));
         }
         if self.format_of(name).is_none() {
             sniff::refuse_foreign_name(name).map_err(|error| error.at(name.display()))?;
         }
         Ok(Image(Kind::File(self.file_options().create(name, size_bytes)?)))
+    }
+
+    fn connect(&self, uri: &Path) -> Result<Image> {
+        if self.format.is_some_and(|format| format != ImageFormat::Raw) {
+            return Err(Error::invalid("an export is always raw; give the format to its server"));
+        }
+        if self.direct {
+            return Err(Error::invalid("its server decides on caching; leave out --direct"));
+        }
+        let disk = NbdDisk::connect(uri, self.read_only, self.timeout.unwrap_or(DEFAULT_TIMEOUT))?;
+        Ok(Image(Kind::Nbd(Box::new(disk))))
+    }
+
+    /// Opens it, or with a size makes it.
+    #[cfg(feature = "qcow2")]
+    fn qcow2(&self, name: &Path, new_size_bytes: Option<u64>) -> Result<Image> {
+        let (options, read_only) = (self.file_options(), self.read_only);
+        Ok(Image(Kind::Qcow2(match new_size_bytes {
+            Some(size_bytes) => Qcow2Disk::create(name, options, read_only, size_bytes)?,
+            None => Qcow2Disk::open(name, options, read_only, self.allow_any_backing)?,
+        })))
+    }
+
+    #[cfg(not(feature = "qcow2"))]
+    fn qcow2(&self, name: &Path, _: Option<u64>) -> Result<Image> {
+        let message = "this build lacks the qcow2 feature; serve it with qemu-nbd instead";
+        Err(Error::new(iolog::ErrorKind::Unsupported, message).at(name.display()))
     }
 
     fn format_of(&self, name: &Path) -> Option<ImageFormat> {
@@ -104,6 +173,9 @@ pub struct Image(Kind);
 
 enum Kind {
     File(FileDisk),
+    #[cfg(feature = "qcow2")]
+    Qcow2(Qcow2Disk),
+    Nbd(Box<NbdDisk>),
 }
 
 impl Image {
@@ -116,6 +188,9 @@ impl Image {
     pub fn disk(&self) -> &dyn Disk {
         match &self.0 {
             Kind::File(file) => file,
+            #[cfg(feature = "qcow2")]
+            Kind::Qcow2(image) => image,
+            Kind::Nbd(export) => export,
         }
     }
 
@@ -123,17 +198,18 @@ impl Image {
     pub fn as_file(&self) -> Option<&FileDisk> {
         match &self.0 {
             Kind::File(file) => Some(file),
+            _ => None,
         }
     }
 
     /// Whether its size can change.
     pub fn can_resize(&self) -> bool {
-        self.as_file().is_some_and(|file| file.sector_size_bytes().is_none())
+        self.is_image_file()
     }
 
     /// Whether discarded bytes are sure to read as zeros.
     pub fn discard_zeroes(&self) -> bool {
-        self.as_file().is_some_and(|file| file.sector_size_bytes().is_none())
+        self.is_image_file()
     }
 
     /// What offsets and lengths must be multiples of.
@@ -145,6 +221,18 @@ impl Image {
     pub fn close(self) -> Result<()> {
         match self.0 {
             Kind::File(_) => Ok(()),
+            #[cfg(feature = "qcow2")]
+            Kind::Qcow2(image) => Ok(image.close()?),
+            Kind::Nbd(export) => Ok(export.close()?),
+        }
+    }
+
+    fn is_image_file(&self) -> bool {
+        match &self.0 {
+            Kind::File(file) => file.sector_size_bytes().is_none(),
+            #[cfg(feature = "qcow2")]
+            Kind::Qcow2(_) => true,
+            Kind::Nbd(_) => false,
         }
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn refuse_if_not_raw(path: &Path) -> Result<()> {
 
 pub(super) fn refuse_foreign_name(path: &Path) -> Result<()> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    if ["qcow", "qcow2", "qed", "vdi", "vhd", "vhdx", "vmdk"].contains(&&*extension) {
+    if ["qcow", "qed", "vdi", "vhd", "vhdx", "vmdk"].contains(&&*extension) {
         let message = format_args!(
             "it would be a raw image named .{extension}; use --image-format raw if you mean that"
         );

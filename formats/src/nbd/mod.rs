@@ -1,0 +1,11 @@
+//! The Network Block Device protocol.
+
+mod client;
+mod connection;
+mod handshake;
+mod socket;
+mod uri;
+pub mod wire;
+
+pub(crate) use client::NbdDisk;
+pub(crate) use uri::is_uri;

@@ -1,0 +1,103 @@
+//! Reads what `imago` passes over in a qcow2 header, before it may write to the file.
+
+use imago::file::File;
+use imago::{Storage, StorageExt};
+use iolog::{Error, ErrorKind, Extent, Result};
+
+const V2_HEADER_BYTES: usize = 72;
+const BACKING_FORMAT_EXTENSION: u64 = 0xe279_2aca;
+
+/// The incompatible feature bits that stop us, and what to tell the user.
+const REFUSED_FEATURES: [(u32, &str); 4] = [
+    (0, "it was not closed cleanly; repair it with qemu-img check -r all"),
+    (1, "it is marked as corrupt; repair it with qemu-img check -r all"),
+    (3, "it uses zstd compression; serve it with qemu-nbd instead"),
+    (4, "it uses extended L2 entries; serve it with qemu-nbd instead"),
+];
+
+pub(super) struct Header {
+    pub(super) cluster_bytes: u64,
+    pub(super) backing_format: Option<String>,
+}
+
+/// A big-endian number, in which bytes past the end count as absent.
+fn number(bytes: &[u8], at: usize, length: usize) -> u64 {
+    bytes.iter().skip(at).take(length).fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+fn unsupported(message: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+impl Header {
+    pub(super) fn read(file: &File, writable: bool) -> Result<Self> {
+        let mut bytes = vec![0; 512];
+        file.read(&mut bytes[..], 0)?;
+        if !bytes.starts_with(b"QFI\xfb") {
+            return Err(Error::invalid("it is not a qcow2 image"));
+        }
+        let (version, cluster_bits) = (number(&bytes, 4, 4), number(&bytes, 20, 4));
+        if !matches!(version, 2 | 3) {
+            return Err(unsupported(&format!("qcow version {version} is not supported")));
+        }
+        if !(9..=21).contains(&cluster_bits) {
+            return Err(Error::damaged(format_args!("its cluster size is 2^{cluster_bits}")));
+        }
+        let cluster_bytes = 1 << cluster_bits;
+        bytes.resize(cluster_bytes as usize, 0);
+        file.read(&mut bytes[..], 0)?;
+        if number(&bytes, 32, 4) != 0 {
+            return Err(unsupported("it is encrypted; serve it with qemu-nbd instead"));
+        }
+        check_tables(&bytes, cluster_bytes, file.size()?)?;
+        let mut extensions_at = V2_HEADER_BYTES;
+        if version == 3 {
+            check_features(&bytes, writable)?;
+            extensions_at = number(&bytes, 100, 4) as usize;
+        }
+        let extensions = bytes.get(extensions_at..).unwrap_or_default();
+        Ok(Self { cluster_bytes, backing_format: backing_format(extensions) })
+    }
+}
+
+/// A table that is missing would read as zeros, and so would the disk.
+fn check_tables(header: &[u8], cluster_bytes: u64, file_bytes: u64) -> Result<()> {
+    let l1 = Extent::new(number(header, 40, 8), number(header, 36, 4) * 8);
+    let refcounts = Extent::new(number(header, 48, 8), number(header, 56, 4) * cluster_bytes);
+    let l2_span_bytes = cluster_bytes / 8 * cluster_bytes;
+    if l1.length_bytes / 8 < number(header, 24, 8).div_ceil(l2_span_bytes) {
+        return Err(Error::damaged("its L1 table is too small for its size"));
+    }
+    let is_placed = |table: Extent| table.offset_bytes != 0 && table.fits(file_bytes);
+    if refcounts.is_empty() || !is_placed(refcounts) || !(l1.is_empty() || is_placed(l1)) {
+        return Err(Error::damaged("its tables are missing; it may have been cut short"));
+    }
+    Ok(())
+}
+
+fn check_features(header: &[u8], writable: bool) -> Result<()> {
+    let incompatible = number(header, 72, 8);
+    if let Some((_, why)) = REFUSED_FEATURES.iter().find(|(bit, _)| incompatible >> bit & 1 != 0) {
+        return Err(unsupported(why));
+    }
+    // Opening it would clear these bits, and the user would lose what they stand for.
+    if writable && number(header, 88, 8) != 0 {
+        return Err(unsupported(
+            "writing would spoil its dirty bitmaps or its raw data file; \
+             serve it with qemu-nbd instead",
+        ));
+    }
+    Ok(())
+}
+
+fn backing_format(mut extensions: &[u8]) -> Option<String> {
+    loop {
+        let (kind, length) = (number(extensions, 0, 4), number(extensions, 4, 4) as usize);
+        let rest = extensions.get(8..).filter(|_| kind != 0)?;
+        let data = rest.get(..length)?;
+        if kind == BACKING_FORMAT_EXTENSION {
+            return Some(String::from_utf8_lossy(data).into_owned());
+        }
+        extensions = rest.get(length.next_multiple_of(8)..)?;
+    }
+}
