@@ -42,6 +42,10 @@ impl Devices {
             self.chosen_requests += 1;
             return Ok(self.was_asked_for || self.other_requests.is_empty());
         }
+        self.count_other(name).map(|()| false)
+    }
+
+    fn count_other(&mut self, name: &[u8]) -> Result<()> {
         if let Some(requests) = self.other_requests.get_mut(name) {
             *requests += 1;
         } else {
@@ -49,7 +53,13 @@ impl Devices {
             limits::check(count, MOST_DEVICES, "devices in one log")?;
             self.other_requests.insert(name.to_vec(), 1);
         }
-        Ok(false)
+        Ok(())
+    }
+
+    /// Whether this is the device whose requests are given.
+    #[inline]
+    pub(crate) fn is_chosen(&self, name: &[u8]) -> bool {
+        self.chosen.as_deref() == Some(name)
     }
 
     /// Judges the choice at the trace's end. Returns a warning if requests were left out.

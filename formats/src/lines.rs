@@ -1,12 +1,14 @@
 //! Text as people save it: any line ends, a byte order mark, UTF-16, blank lines and comments.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
+use std::ops::Range;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use iolog::{Error, Result, limits};
 
 use crate::input::Input;
 
+const READ_BYTES: usize = 64 << 10;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// `input` as UTF-8, given its first bytes.
@@ -23,31 +25,42 @@ pub(crate) fn head_lines(head: &[u8], most_lines: usize) -> Vec<String> {
     let mut bytes = Vec::new();
     // Memory cannot fail to be read, and bad UTF-16 is replaced.
     let _ = as_utf8(head, is_utf16(head)).read_to_end(&mut bytes);
-    let lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(content);
-    lines.take(most_lines).map(|line| String::from_utf8_lossy(line).into_owned()).collect()
+    let lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r')).map(|line| &line[trim(line)]);
+    lines
+        .filter(|line| has_content(line))
+        .take(most_lines)
+        .map(|line| String::from_utf8_lossy(line).into_owned())
+        .collect()
 }
 
+/// Where a line lies without the space around it.
 #[inline]
-fn trim(line: &[u8]) -> &[u8] {
+fn trim(line: &[u8]) -> Range<usize> {
     // Files that were joined have a mark on any line.
-    line.strip_prefix(UTF8_MARK).unwrap_or(line).trim_ascii()
+    let rest = line.strip_prefix(UTF8_MARK).unwrap_or(line).trim_ascii_start();
+    let start = line.len() - rest.len();
+    start..start + rest.trim_ascii_end().len()
 }
 
-/// A line without the space around it, unless it is blank or a comment.
+/// Whether a trimmed line is neither blank nor a comment.
 #[inline]
-fn content(line: &[u8]) -> Option<&[u8]> {
-    let line = trim(line);
+fn has_content(line: &[u8]) -> bool {
     // DOS ends a file with Ctrl-Z.
-    (!matches!(line, [] | [b'#', ..] | [0x1a])).then_some(line)
+    !matches!(line, [] | [b'#', ..] | [0x1a])
 }
 
 /// Gives the lines that have content, and knows their numbers.
 pub(crate) struct Lines {
-    input: BufReader<Box<dyn Read + Send>>,
-    line: Vec<u8>,
+    input: Box<dyn Read + Send>,
+    /// Lines are given where they lie in it. It grows only for one that does not fit.
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+    /// The current line, without the space around it.
+    line: Range<usize>,
     number: u64,
     most_bytes: u64,
     has_newline: bool,
+    ends_in_space: bool,
     after_return: bool,
 }
 
@@ -55,13 +68,15 @@ impl Lines {
     /// A line longer than `most_bytes` is an error.
     pub(crate) fn new(input: Input, most_bytes: u64) -> Self {
         let is_utf16 = is_utf16(input.head());
-        let input = BufReader::with_capacity(64 << 10, as_utf8(input, is_utf16));
         Self {
-            input,
-            line: Vec::new(),
+            input: as_utf8(input, is_utf16),
+            buffer: Vec::new(),
+            unread: 0..0,
+            line: 0..0,
             number: 0,
             most_bytes,
             has_newline: true,
+            ends_in_space: false,
             after_return: false,
         }
     }
@@ -76,12 +91,18 @@ impl Lines {
     pub(crate) fn advance_past(&mut self, mut see_comment: impl FnMut(&[u8])) -> Result<bool> {
         loop {
             self.number += 1;
-            self.read_line().map_err(|error| self.locate(error))?;
-            if content(&self.line).is_some() {
-                return Ok(true);
-            }
-            if let comment @ [b'#', ..] = trim(&self.line) {
-                see_comment(comment);
+            self.line = 0..0;
+            let whole = self.read_line().map_err(|error| self.locate(error))?;
+            let inner = trim(&self.buffer[whole.clone()]);
+            self.ends_in_space = inner.end < whole.len();
+            let line = whole.start + inner.start..whole.start + inner.end;
+            match &self.buffer[line.clone()] {
+                text if has_content(text) => {
+                    self.line = line;
+                    return Ok(true);
+                }
+                comment @ [b'#', ..] => see_comment(comment),
+                _ => {}
             }
             if !self.has_newline {
                 return Ok(false);
@@ -89,31 +110,46 @@ impl Lines {
         }
     }
 
-    fn read_line(&mut self) -> Result<()> {
-        self.line.clear();
+    /// Returns where the next line lies in the buffer.
+    #[inline]
+    fn read_line(&mut self) -> Result<Range<usize>> {
+        let mut length = 0;
         loop {
-            let buffer = match self.input.fill_buf() {
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
-                buffer => buffer?,
-            };
-            if std::mem::take(&mut self.after_return) && buffer.first() == Some(&b'\n') {
-                self.input.consume(1);
+            let Range { start, end } = self.unread;
+            if start < end && std::mem::take(&mut self.after_return) && self.buffer[start] == b'\n'
+            {
+                self.unread.start += 1;
                 continue;
             }
-            let end = memchr::memchr2(b'\n', b'\r', buffer);
-            let part = &buffer[..end.unwrap_or(buffer.len())];
-            limits::check(
-                (self.line.len() + part.len()) as u64,
-                self.most_bytes,
-                "or more bytes in a line",
-            )?;
-            self.line.extend_from_slice(part);
-            self.has_newline = end.is_some();
-            self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
-            let used = part.len() + usize::from(self.has_newline);
-            self.input.consume(used);
-            if self.has_newline || used == 0 {
-                return Ok(());
+            let found = memchr::memchr2(b'\n', b'\r', &self.buffer[start + length..end]);
+            length = found.map_or(end - start, |at| length + at);
+            limits::check(length as u64, self.most_bytes, "or more bytes in a line")?;
+            self.has_newline = found.is_some();
+            if self.has_newline || !self.fill()? {
+                let line = self.unread.start..self.unread.start + length;
+                self.after_return = self.has_newline && self.buffer[line.end] == b'\r';
+                self.unread.start = line.end + usize::from(self.has_newline);
+                return Ok(line);
+            }
+        }
+    }
+
+    /// Reads more behind what is unread. `false` at the end.
+    #[cold]
+    fn fill(&mut self) -> Result<bool> {
+        if self.unread.start > 0 {
+            self.buffer.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        let room = self.unread.end..self.unread.end + READ_BYTES;
+        self.buffer.resize(self.buffer.len().max(room.end), 0);
+        loop {
+            match self.input.read(&mut self.buffer[room.clone()]) {
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+                count => {
+                    self.unread.end += count?;
+                    return Ok(self.unread.end > room.start);
+                }
             }
         }
     }
@@ -121,7 +157,7 @@ impl Lines {
     /// The current line, without the space around it.
     #[inline]
     pub(crate) fn line(&self) -> &[u8] {
-        content(&self.line).unwrap_or_default()
+        &self.buffer[self.line.clone()]
     }
 
     /// False only for a last line, which a killed writer may then have cut anywhere.
@@ -131,12 +167,57 @@ impl Lines {
 
     /// Whether space follows the current line's last field, which is then whole.
     pub(crate) fn ends_in_space(&self) -> bool {
-        self.line.last().is_some_and(u8::is_ascii_whitespace)
+        self.ends_in_space
     }
 
     /// Puts the current line's number in front of an error.
     #[cold]
     pub(crate) fn locate(&self, error: Error) -> Error {
         error.at(format_args!("line {}", self.number))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, Cursor};
+
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::input::Raw;
+
+    /// Gives a few bytes at a time, as a pipe may.
+    struct Trickle(Cursor<String>);
+
+    impl Read for Trickle {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let length = buffer.len().min(1 + self.0.position() as usize % 5);
+            self.0.read(&mut buffer[..length])
+        }
+    }
+
+    #[test]
+    fn lines_and_numbers_do_not_depend_on_where_reads_end() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+        let (mut text, mut expected) = (String::new(), Vec::new());
+        for number in 1..30_000 {
+            let length = if number % 9000 == 0 { 3 * READ_BYTES } else { rng.random_range(0..9) };
+            let line = "x".repeat(length);
+            text += &format!(" {line}{}", ["\n", "\r\n", "\r", "\t\n"][rng.random_range(0..4)]);
+            expected.extend((length > 0).then_some((number, line.into_bytes())));
+        }
+        text += "last";
+        expected.push((30_000, b"last".into()));
+        let whole = Cursor::new(text);
+        for raw in [Raw::Stream(Box::new(whole.clone())), Raw::Stream(Box::new(Trickle(whole)))] {
+            let mut lines = Lines::new(Input::new(raw, Default::default()).unwrap(), 1 << 20);
+            let mut found = Vec::new();
+            while lines.advance().unwrap() {
+                assert_eq!(lines.has_newline(), lines.line() != b"last");
+                found.push((lines.number, lines.line().to_vec()));
+            }
+            assert!(found == expected);
+        }
     }
 }
