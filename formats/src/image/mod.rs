@@ -55,6 +55,7 @@ pub struct ImageOptions {
     format: Option<ImageFormat>,
     read_only: bool,
     direct: bool,
+    #[cfg_attr(not(feature = "qcow2"), allow(dead_code))]
     allow_any_backing: bool,
     timeout: Option<Duration>,
 }
@@ -204,12 +205,22 @@ impl Image {
 
     /// Whether its size can change.
     pub fn can_resize(&self) -> bool {
-        self.is_image_file()
+        match &self.0 {
+            Kind::File(file) => file.sector_size_bytes().is_none(),
+            #[cfg(feature = "qcow2")]
+            Kind::Qcow2(image) => image.can_resize(),
+            Kind::Nbd(_) => false,
+        }
     }
 
     /// Whether discarded bytes are sure to read as zeros.
     pub fn discard_zeroes(&self) -> bool {
-        self.is_image_file()
+        match &self.0 {
+            Kind::File(file) => file.sector_size_bytes().is_none(),
+            #[cfg(feature = "qcow2")]
+            Kind::Qcow2(_) => true,
+            Kind::Nbd(_) => false,
+        }
     }
 
     /// What offsets and lengths must be multiples of.
@@ -224,15 +235,6 @@ impl Image {
             #[cfg(feature = "qcow2")]
             Kind::Qcow2(image) => Ok(image.close()?),
             Kind::Nbd(export) => Ok(export.close()?),
-        }
-    }
-
-    fn is_image_file(&self) -> bool {
-        match &self.0 {
-            Kind::File(file) => file.sector_size_bytes().is_none(),
-            #[cfg(feature = "qcow2")]
-            Kind::Qcow2(_) => true,
-            Kind::Nbd(_) => false,
         }
     }
 }

@@ -13,6 +13,7 @@ use iolog::{Disk, Error, Extent, FileDisk, FileOptions, Flags, Result};
 
 use super::Layer;
 use super::chain::{self, Chain};
+use super::header::Header;
 
 /// Zeros are written in pieces of this size.
 const ZEROS_BYTES: u64 = 1 << 20;
@@ -22,7 +23,7 @@ pub(crate) struct Qcow2Disk {
     /// be in use by another request.
     image: RwLock<Layer>,
     size_bytes: AtomicU64,
-    cluster_bytes: u64,
+    header: Header,
     read_only: bool,
 }
 
@@ -60,8 +61,12 @@ impl Qcow2Disk {
 
     fn of_file(file: &FileDisk, path: &Path, mut chain: Chain, read_only: bool) -> Result<Self> {
         let (image, header) = chain.open(chain::storage(file)?, path, !read_only)?;
-        let (size_bytes, cluster_bytes) = (image.size().into(), header.cluster_bytes);
-        Ok(Self { image: RwLock::new(image), size_bytes, cluster_bytes, read_only })
+        let size_bytes = image.size().into();
+        Ok(Self { image: RwLock::new(image), size_bytes, header, read_only })
+    }
+
+    pub(crate) fn can_resize(&self) -> bool {
+        !self.header.has_fixed_size
     }
 
     /// Writes out the tables, as a drop does.
@@ -111,8 +116,9 @@ impl Qcow2Disk {
         if image.inner().zero_granularity().is_none() {
             return Extent::default();
         }
-        let first = extent.offset_bytes.next_multiple_of(self.cluster_bytes);
-        Extent::between(first, extent.end_bytes() / self.cluster_bytes * self.cluster_bytes)
+        let cluster_bytes = self.header.cluster_bytes;
+        let first = extent.offset_bytes.next_multiple_of(cluster_bytes);
+        Extent::between(first, extent.end_bytes() / cluster_bytes * cluster_bytes)
     }
 }
 
@@ -205,6 +211,10 @@ impl Disk for Qcow2Disk {
 
     fn resize(&self, size_bytes: u64, flags: Flags) -> io::Result<()> {
         let mut image = self.alone()?;
+        if !self.can_resize() && size_bytes != image.size() {
+            let message = "a version 2 qcow2 image with snapshots cannot be resized";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
         let grown = Extent::between(image.size(), size_bytes);
         image.resize(size_bytes, PreallocateMode::None)?;
         self.size_bytes.store(size_bytes, Ordering::Release);

@@ -18,6 +18,8 @@ const REFUSED_FEATURES: [(u32, &str); 4] = [
 pub(super) struct Header {
     pub(super) cluster_bytes: u64,
     pub(super) backing_format: Option<String>,
+    /// Version 2 keeps no size for a snapshot, so QEMU cannot go back to one after a resize.
+    pub(super) has_fixed_size: bool,
 }
 
 /// A big-endian number, in which bytes past the end count as absent.
@@ -55,8 +57,12 @@ impl Header {
             check_features(&bytes, writable)?;
             extensions_at = number(&bytes, 100, 4) as usize;
         }
+        if writable {
+            check_refcounts(file, &bytes)?;
+        }
+        let has_fixed_size = version == 2 && number(&bytes, 60, 4) != 0;
         let extensions = bytes.get(extensions_at..).unwrap_or_default();
-        Ok(Self { cluster_bytes, backing_format: backing_format(extensions) })
+        Ok(Self { cluster_bytes, backing_format: backing_format(extensions), has_fixed_size })
     }
 }
 
@@ -73,6 +79,21 @@ fn check_tables(header: &[u8], cluster_bytes: u64, file_bytes: u64) -> Result<()
         return Err(Error::damaged("its tables are missing; it may have been cut short"));
     }
     Ok(())
+}
+
+/// If the first refcounts are lost, `imago` takes the header for free space, and can recurse for ever.
+fn check_refcounts(file: &File, header: &[u8]) -> Result<()> {
+    let mut bytes = [0; 8];
+    file.read(&mut bytes[..], number(header, 48, 8))?;
+    // The low bits of the table's entry are reserved.
+    let block = Extent::new(u64::from_be_bytes(bytes) & !511, 8);
+    if block.offset_bytes != 0 && block.fits(file.size()?) {
+        file.read(&mut bytes[..], block.offset_bytes)?;
+        if bytes != [0; 8] {
+            return Ok(());
+        }
+    }
+    Err(Error::damaged("its refcounts are damaged; repair it with qemu-img check -r all"))
 }
 
 fn check_features(header: &[u8], writable: bool) -> Result<()> {

@@ -209,9 +209,21 @@ fn images_that_would_be_misread_or_spoiled_are_refused() {
         (79, 2, "corrupt"),
         (79, 16, "extended L2"),
         (95, 1, "bitmaps"),
+        (65536 + 5, 0, "refcounts are damaged"),
     ] {
         build(path, |builder| builder);
         patch(path, at, &[byte]);
         assert_refused(path, cause);
     }
+}
+
+#[test]
+fn version_2_with_snapshots_keeps_its_size() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("a.qcow2");
+    build(path, |builder| builder);
+    patch(path, 7, &[2]);
+    patch(path, 63, &[1]);
+    let image = Image::options().open(path).unwrap();
+    assert!(!image.can_resize() && image.disk().resize(512, Flags::NONE).is_err());
 }
