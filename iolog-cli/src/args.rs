@@ -1,10 +1,13 @@
 //! Arguments that several commands share, so that they are spelled one way.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use iolog::{Point, Result, Window};
-use iolog_formats::{Format, Image, ImageFormat, ImageOptions, Trace, TraceOptions};
+use iolog_formats::{FioWait, Format, Image, ImageFormat, ImageOptions, Trace, TraceOptions};
+
+use crate::units::parse_duration;
 
 #[derive(Args)]
 pub(crate) struct LogArgs {
@@ -13,11 +16,20 @@ pub(crate) struct LogArgs {
     /// Read the log as this format, whatever it looks like
     #[arg(long, help_heading = "Input")]
     format: Option<Format>,
+    /// Which disk or file to take, from a trace that has several
+    #[arg(long, value_name = "ID", help_heading = "Input")]
+    device: Option<String>,
+    /// What "wait" means in a fio version 2 log: absolute-ms, as fio runs it, or relative-us
+    #[arg(long, value_name = "MEANING", help_heading = "Input")]
+    fio_wait: Option<FioWait>,
 }
 
 impl LogArgs {
     pub(crate) fn options(&self) -> TraceOptions {
-        Trace::options().format(self.format)
+        Trace::options()
+            .format(self.format)
+            .device(self.device.clone())
+            .fio_wait(self.fio_wait.unwrap_or_default())
     }
 
     pub(crate) fn open(&self) -> Result<Trace> {
@@ -48,10 +60,19 @@ pub(crate) struct ImageArgs {
     /// What the image is, where its name does not say: raw or qcow2
     #[arg(long, value_name = "FORMAT", help_heading = "Image")]
     image_format: Option<ImageFormat>,
+    /// Let a qcow2 image name backing and data files outside its own folder
+    #[arg(long, help_heading = "Image")]
+    allow_backing: bool,
+    /// How long an NBD server may take to answer
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration, help_heading = "Image")]
+    nbd_timeout: Duration,
 }
 
 impl ImageArgs {
     pub(crate) fn options(&self) -> ImageOptions {
-        Image::options().format(self.image_format)
+        Image::options()
+            .format(self.image_format)
+            .allow_any_backing(self.allow_backing)
+            .timeout(self.nbd_timeout)
     }
 }
