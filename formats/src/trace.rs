@@ -117,7 +117,7 @@ impl TraceOptions {
         let opened = self
             .recognise(&origin, raw)
             .and_then(|(format, input)| Ok((format, format.reader(input, self)?)));
-        let (format, source) = opened.map_err(|error| error.at(&origin.name))?;
+        let (format, source) = opened.map_err(|error| origin.explain(error))?;
         Ok(Trace { options: self.clone(), origin, format, source, told_of_end: false })
     }
 }
@@ -129,6 +129,18 @@ fn of_file(mut file: File, name: String) -> Result<(Origin, Raw)> {
 }
 
 impl Origin {
+    /// Adds the file's name to an error, and for damage the way out.
+    #[cold]
+    fn explain(&self, error: Error) -> Error {
+        match error.kind() {
+            iolog::ErrorKind::Damaged => {
+                Error::damaged(format_args!("{error}; iolog check --repair saves what is whole"))
+            }
+            _ => error,
+        }
+        .at(&self.name)
+    }
+
     pub(crate) fn progress(&self) -> Arc<Progress> {
         Arc::clone(&self.progress)
     }
@@ -234,7 +246,7 @@ impl Source for Trace {
 
     #[inline]
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
-        self.source.next_event().map_err(|error| error.at(&self.origin.name))
+        self.source.next_event().map_err(|error| self.origin.explain(error))
     }
 
     fn end(&self) -> Option<End> {

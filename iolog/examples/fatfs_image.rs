@@ -16,7 +16,7 @@ fn main() -> Result<()> {
     }
 }
 
-fn record(log: &Path, image: &Path) -> Result<()> {
+pub(crate) fn record(log: &Path, image: &Path) -> Result<()> {
     let logger =
         Logger::builder().write_payload(Payload::Data).read_payload(Payload::Data).create(log)?;
     let disk = Logged::new(FileDisk::create(image, 8 << 20)?, logger.clone());

@@ -231,6 +231,10 @@ impl Image {
     /// Lets go of it, and reports what a drop could not.
     pub fn close(self) -> Result<()> {
         match self.0 {
+            // Closing a device waits for its writeback anyway, but would hide that it failed.
+            Kind::File(device) if device.sector_size_bytes().is_some() && device.is_writable() => {
+                Ok(device.flush(iolog::Flags::NONE)?)
+            }
             Kind::File(_) => Ok(()),
             #[cfg(feature = "qcow2")]
             Kind::Qcow2(image) => Ok(image.close()?),

@@ -11,7 +11,7 @@ use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
 
 use super::{Status, replay_summary};
 use crate::args::{ImageArgs, LogArgs, WindowArgs};
-use crate::console::Bar;
+use crate::console::{self, Bar};
 use crate::signals::Interrupt;
 use crate::units::{self, parse_duration, parse_size};
 
@@ -148,7 +148,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let closed = image.close().and(logger.map_or(Ok(()), |logger| logger.close()));
     let summary = summary?;
     replay_summary::tell(&summary, arguments.json)?;
-    closed?;
+    match closed {
+        // A target that has failed a request usually fails to close too, for the same reason.
+        Err(error) if !summary.failures.is_empty() => console::tell("error", error),
+        closed => closed?,
+    }
     Ok(match interrupt.exit_code().filter(|_| summary.stopped_at_event.is_some()) {
         Some(code) => Status::Code(code),
         None => Status::finding_if(!summary.is_faithful()),

@@ -96,7 +96,13 @@ impl FileOptions {
         let sector_size_bytes = is_device.then(|| sys::sector_size_bytes(&file)).transpose()?;
         let alignment_bytes =
             if self.direct { sys::direct_alignment_bytes(&file, sector_size_bytes) } else { 1 };
-        Ok(FileDisk { file, size_bytes, sector_size_bytes, alignment_bytes })
+        Ok(FileDisk {
+            file,
+            size_bytes,
+            sector_size_bytes,
+            alignment_bytes,
+            is_writable: !self.read_only,
+        })
     }
 }
 
@@ -126,6 +132,7 @@ pub struct FileDisk {
     /// `Some` for a block device.
     sector_size_bytes: Option<u32>,
     alignment_bytes: u32,
+    is_writable: bool,
 }
 
 impl FileDisk {
@@ -147,6 +154,11 @@ impl FileDisk {
     /// The open file. Change its size only through [`Disk::resize`].
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Whether it was opened for writing.
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
     }
 
     /// A block device's logical sector size, or `None` for a regular file.

@@ -34,7 +34,9 @@ impl Pages {
         {
             let page = Extent::new(offset, PAGE_BYTES);
             match page.overlap(extent) {
-                Some(part) if part == page => drop(self.by_offset.remove(&offset)),
+                Some(part) if Some(part) == page.overlap(Extent::ALL) => {
+                    drop(self.by_offset.remove(&offset))
+                }
                 Some(part) => bytes[part.within(page)].fill(0),
                 None => {}
             }

@@ -114,7 +114,9 @@ impl FrameBuilder {
             }
             Body::Unknown(unknown) => {
                 let record_type = unknown.record_type;
-                if record_type % 2 == 1 || record_type <= tags::EXIT {
+                if record_type % 2 == 1
+                    || matches!(record_type, tags::MARK | tags::CONTEXT | tags::EXIT)
+                {
                     let message = format_args!("{record_type} is not a free, optional record type");
                     return Err(Error::invalid(message));
                 }

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use io_uring::types::{Fd, Fixed, FsyncFlags, SubmitArgs, Timespec};
+use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, opcode, squeue};
 use rustix::event::{EventfdFlags, PollFlags};
 use rustix::io::{Errno, ReadWriteFlags};
@@ -26,6 +26,8 @@ const INPUT_POLL: Duration = Duration::from_micros(200);
 
 pub(crate) struct Ring {
     ring: IoUring,
+    /// Not registered: the kernel would then keep it, and its locks, for a while after our exit.
+    file: File,
     doorbell: OwnedFd,
     depth: usize,
 }
@@ -66,9 +68,9 @@ impl Ring {
         if !ring.params().is_feature_ext_arg() {
             return Err(io::Error::other("it needs Linux 5.11"));
         }
-        ring.submitter().register_files(&[file.as_raw_fd()])?;
+
         let doorbell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let mut ring = Self { ring, doorbell, depth };
+        let mut ring = Self { ring, file: file.try_clone()?, doorbell, depth };
         // A container may allow a ring to be made and yet forbid its use.
         ring.arm_doorbell()?;
         ring.ring.submit()?;
@@ -182,20 +184,21 @@ impl Flight<'_, '_> {
         else {
             return Ok(());
         };
+        let file = Fd(self.ring.file.as_raw_fd());
         let entry = match &job.action {
             Action::Read(extent, _) => {
                 let rest = &mut scratch.bytes_mut()[*done_bytes..];
-                let read = opcode::Read::new(Fixed(0), rest.as_mut_ptr(), rest.len() as u32);
+                let read = opcode::Read::new(file, rest.as_mut_ptr(), rest.len() as u32);
                 read.offset(extent.offset_bytes + *done_bytes as u64).build()
             }
             Action::Write(extent, data) => {
                 let rest = &write_data(data, scratch)[*done_bytes..];
                 let flags = if job.facts.flags.fua { ReadWriteFlags::DSYNC.bits() } else { 0 };
-                let write = opcode::Write::new(Fixed(0), rest.as_ptr(), rest.len() as u32)
+                let write = opcode::Write::new(file, rest.as_ptr(), rest.len() as u32)
                     .rw_flags(flags.cast_signed());
                 write.offset(extent.offset_bytes + *done_bytes as u64).build()
             }
-            _ => opcode::Fsync::new(Fixed(0)).flags(FsyncFlags::DATASYNC).build(),
+            _ => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
         };
         // SAFETY: the buffer is on the heap and owned by the slot, which is not touched again until
         // this entry's completion is reaped, and is leaked if that never happens.
