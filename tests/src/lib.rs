@@ -1,1 +1,6 @@
-//! x
+//! What the end-to-end tests and the benchmarks share.
+
+pub mod figures;
+pub mod history;
+pub mod outside;
+pub mod scratch;

@@ -1,0 +1,32 @@
+//! How the benchmarks report.
+
+/// The middle value.
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}
+
+/// What a figure must be.
+#[derive(Clone, Copy, Debug)]
+pub enum Goal {
+    /// This or lower.
+    AtMost(f64),
+    /// This or higher.
+    AtLeast(f64),
+}
+
+/// Prints a figure, what it came from, and whether it reaches its goal.
+pub fn report(name: &str, figure: f64, goal: Goal, detail: &str) {
+    let (is_met, goal) = match goal {
+        Goal::AtMost(most) => (figure <= most, format!("at most {most}")),
+        Goal::AtLeast(least) => (figure >= least, format!("at least {least}")),
+    };
+    println!("{} {name}: {figure:.3} ({goal}); {detail}", if is_met { "met   " } else { "MISSED" });
+}
+
+/// Whether the command line names this part of a benchmark, or names none.
+pub fn is_chosen(name: &str) -> bool {
+    let mut words = std::env::args().skip(1).filter(|word| !word.starts_with('-')).peekable();
+    words.peek().is_none() || words.any(|word| word == name)
+}

@@ -1,0 +1,20 @@
+//! The end-to-end tests, in one program so that they are linked once.
+
+mod support;
+
+mod allocation;
+mod convert;
+mod damage;
+mod disks;
+mod format;
+mod logger_faults;
+mod logger_modes;
+mod reader;
+mod replay_engines;
+mod replay_order;
+mod replay_pace;
+mod replay_refusals;
+mod replay_semantics;
+mod replay_targets;
+mod samples;
+mod verify;
