@@ -2,6 +2,10 @@
 //!
 //! Each front end serves any [`iolog::Disk`]. Recording is serving an [`iolog::Logged`] one.
 
+#[cfg(target_os = "linux")]
+mod nbd;
 mod origins;
 
+#[cfg(target_os = "linux")]
+pub use nbd::{NbdHandle, NbdServer};
 pub use origins::Origins;

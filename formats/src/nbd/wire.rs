@@ -18,6 +18,7 @@ pub const MOST_OPTION_BYTES: u32 = 64 << 10;
 pub const MOST_PAYLOAD_BYTES: u32 = 32 << 20;
 /// The zeros after the answer to `EXPORT_NAME`, unless `NO_ZEROES` was agreed.
 pub const PADDING_BYTES: usize = 124;
+pub const REQUEST_BYTES: usize = 28;
 
 pub mod magic {
     pub const GREETING: u64 = u64::from_be_bytes(*b"NBDMAGIC");
@@ -25,6 +26,7 @@ pub mod magic {
     pub const OPTION_REPLY: u64 = 0x0003_e889_0455_65a9;
     pub const REQUEST: u32 = 0x2560_9513;
     pub const SIMPLE_REPLY: u32 = 0x6744_6698;
+    pub const CHUNK: u32 = 0x668e_33ef;
 }
 
 /// The bits of the greeting's flags, and of the client's.
@@ -39,12 +41,16 @@ pub mod option {
     pub const LIST: u32 = 3;
     pub const INFO: u32 = 6;
     pub const GO: u32 = 7;
+    pub const STRUCTURED_REPLY: u32 = 8;
+    pub const LIST_META_CONTEXT: u32 = 9;
+    pub const SET_META_CONTEXT: u32 = 10;
 }
 
 pub mod reply {
     pub const ACK: u32 = 1;
     pub const SERVER: u32 = 2;
     pub const INFO: u32 = 3;
+    pub const META_CONTEXT: u32 = 4;
     /// Set in every error.
     pub const ERROR: u32 = 1 << 31;
     pub const ERR_UNSUP: u32 = ERROR | 1;
@@ -67,6 +73,9 @@ pub mod export_flag {
     pub const SEND_FUA: u16 = 1 << 3;
     pub const SEND_TRIM: u16 = 1 << 5;
     pub const SEND_WRITE_ZEROES: u16 = 1 << 6;
+    pub const SEND_DF: u16 = 1 << 7;
+    pub const CAN_MULTI_CONN: u16 = 1 << 8;
+    pub const SEND_CACHE: u16 = 1 << 10;
 }
 
 pub mod command {
@@ -75,12 +84,57 @@ pub mod command {
     pub const DISC: u16 = 2;
     pub const FLUSH: u16 = 3;
     pub const TRIM: u16 = 4;
+    pub const CACHE: u16 = 5;
     pub const WRITE_ZEROES: u16 = 6;
+    pub const BLOCK_STATUS: u16 = 7;
 }
 
 pub mod command_flag {
     pub const FUA: u16 = 1;
     pub const NO_HOLE: u16 = 1 << 1;
+    pub const DF: u16 = 1 << 2;
+    pub const REQ_ONE: u16 = 1 << 3;
+}
+
+/// The kinds of chunk in a structured reply.
+pub mod chunk {
+    pub const OFFSET_DATA: u16 = 1;
+    pub const BLOCK_STATUS: u16 = 5;
+    pub const ERROR: u16 = 1 << 15 | 1;
+}
+
+pub mod chunk_flag {
+    pub const DONE: u16 = 1;
+}
+
+/// The metadata context that tells holes from data.
+pub mod allocation {
+    pub const NAMESPACE: &[u8] = b"base:";
+    pub const NAME: &[u8] = b"base:allocation";
+    pub const HOLE: u32 = 1;
+    pub const ZERO: u32 = 1 << 1;
+}
+
+pub mod error {
+    pub const EPERM: u32 = 1;
+    pub const EIO: u32 = 5;
+    pub const EINVAL: u32 = 22;
+    pub const ENOSPC: u32 = 28;
+    pub const EOVERFLOW: u32 = 75;
+    pub const ESHUTDOWN: u32 = 108;
+}
+
+/// The error field for a disk's failure.
+pub fn error_of(errno: Errno) -> u32 {
+    const EFBIG: u32 = 27;
+    const EROFS: u32 = 30;
+    const EDQUOT: u32 = 122;
+    match errno.get() {
+        error::EPERM | EROFS => error::EPERM,
+        error::ENOSPC | EFBIG | EDQUOT => error::ENOSPC,
+        error::EINVAL => error::EINVAL,
+        _ => error::EIO,
+    }
 }
 
 /// What a reply's error field means. The protocol's few numbers are Linux's.
@@ -148,6 +202,18 @@ impl Field for Vec<u16> {
     }
 }
 
+/// Strings after their 32-bit count.
+impl Field for Vec<Vec<u8>> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        (self.len() as u32).encode(out);
+        self.iter().for_each(|string| string.encode(out));
+    }
+
+    fn read(input: &mut impl Read) -> io::Result<Self> {
+        (0..u32::read(input)?).map(|_| Field::read(input)).collect()
+    }
+}
+
 fn expect<T: Field + PartialEq + std::fmt::LowerHex>(
     input: &mut impl Read,
     magic: T,
@@ -196,6 +262,10 @@ message! {
     ExportQuery [] { name: Vec<u8>, infos: Vec<u16> }
 }
 message! {
+    /// The data of the options `LIST_META_CONTEXT` and `SET_META_CONTEXT`.
+    ContextQuery [] { name: Vec<u8>, queries: Vec<Vec<u8>> }
+}
+message! {
     /// The answer to `EXPORT_NAME`, and what follows [`info::EXPORT`].
     Export [] { size_bytes: u64, flags: u16 }
 }
@@ -212,6 +282,10 @@ message! {
 message! {
     /// The data of a successful read follows it.
     SimpleReply [magic::SIMPLE_REPLY] { error: u32, cookie: u64 }
+}
+message! {
+    /// A part of a structured reply. Its payload follows it.
+    Chunk [magic::CHUNK] { flags: u16, kind: u16, cookie: u64, length_bytes: u32 }
 }
 
 /// A message on its own.
@@ -252,5 +326,13 @@ mod tests {
             b"\x25\x60\x95\x13\0\x01\0\x02\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\x05",
         );
         check(SimpleReply { error: 5, cookie: 6 }, b"\x67\x44\x66\x98\0\0\0\x05\0\0\0\0\0\0\0\x06");
+        check(
+            Chunk { flags: 1, kind: chunk::ERROR, cookie: 2, length_bytes: 3 },
+            b"\x66\x8e\x33\xef\0\x01\x80\x01\0\0\0\0\0\0\0\x02\0\0\0\x03",
+        );
+        check(
+            ContextQuery { name: vec![], queries: vec![b"q".into()] },
+            b"\0\0\0\0\0\0\0\x01\0\0\0\x01q",
+        );
     }
 }
