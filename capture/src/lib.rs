@@ -2,6 +2,8 @@
 //!
 //! Each front end serves any [`iolog::Disk`]. Recording is serving an [`iolog::Logged`] one.
 
+#[cfg(all(feature = "fuse", target_os = "linux"))]
+pub mod fuse;
 #[cfg(target_os = "linux")]
 mod nbd;
 mod origins;
