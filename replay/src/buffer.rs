@@ -1,5 +1,7 @@
 //! Memory for a request, aligned for direct I/O where that is needed.
 
+use std::sync::LazyLock;
+
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
@@ -7,6 +9,10 @@ use crate::Fill;
 
 /// A buffer that a huge request stretched is given back afterwards.
 const MOST_KEPT_BYTES: usize = (1 << 20) + (64 << 10);
+
+const RANDOM_WORDS: usize = 512;
+/// A buffer that crosses a page needlessly costs a device one more segment.
+const PAGE_BYTES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub(crate) struct Buffer {
@@ -16,13 +22,13 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
-    pub(crate) fn copy_of(data: &[u8]) -> Self {
-        Self { space: data.to_vec(), start: 0, length: data.len() }
+    pub(crate) fn copy_of(data: &[u8]) -> Box<Self> {
+        Box::new(Self { space: data.to_vec(), start: 0, length: data.len() })
     }
 
     /// `data`, cut or padded with zeros to `length`, at an address that `alignment` divides.
-    pub(crate) fn aligned_copy_of(data: &[u8], length: usize, alignment: usize) -> Self {
-        let (mut buffer, kept) = (Self::default(), data.len().min(length));
+    pub(crate) fn aligned_copy_of(data: &[u8], length: usize, alignment: usize) -> Box<Self> {
+        let (mut buffer, kept) = (Box::<Self>::default(), data.len().min(length));
         buffer.resize(length, alignment)[..kept].copy_from_slice(&data[..kept]);
         buffer
     }
@@ -31,6 +37,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn resize(&mut self, length: usize, alignment: usize) -> &mut [u8] {
         if self.space.len() < self.start + length {
+            let alignment = if alignment > 1 { alignment.max(PAGE_BYTES) } else { 1 };
             self.space = vec![0; length + alignment - 1];
             self.start = self.space.as_ptr().align_offset(alignment);
         }
@@ -57,12 +64,25 @@ impl Buffer {
 }
 
 /// Makes up the data of a write. It depends only on the request's event number and offset.
+///
+/// A generator would cost a third as much as the write. So each block is one fixed random block
+/// under two keys of its own, which leaves nothing for compression or deduplication to find.
 pub(crate) fn make_up(bytes: &mut [u8], fill: Fill, event_number: u64, offset_bytes: u64) {
-    match fill {
-        Fill::Zero => bytes.fill(0),
-        Fill::Random => {
-            let seed = event_number.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ offset_bytes;
-            Xoshiro256PlusPlus::seed_from_u64(seed).fill_bytes(bytes);
+    static RANDOM: LazyLock<[u64; RANDOM_WORDS]> = LazyLock::new(|| {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
+        std::array::from_fn(|_| rng.next_u64())
+    });
+    if fill == Fill::Zero {
+        return bytes.fill(0);
+    }
+    let seed = event_number.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ offset_bytes;
+    let mut keys = Xoshiro256PlusPlus::seed_from_u64(seed);
+    for block in bytes.chunks_mut(8 * RANDOM_WORDS) {
+        let (first, second) = (keys.next_u64(), keys.next_u64());
+        let (words, rest) = block.as_chunks_mut();
+        for (word, random) in words.iter_mut().zip(RANDOM.iter()) {
+            *word = (random ^ first).wrapping_add(second).to_le_bytes();
         }
+        keys.fill_bytes(rest);
     }
 }

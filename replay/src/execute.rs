@@ -35,8 +35,8 @@ pub(crate) struct Report {
 
 /// What a write sends: its own data, or what was made up in `scratch`.
 #[inline]
-pub(crate) fn write_data<'a>(data: &'a Option<Buffer>, scratch: &'a Buffer) -> &'a [u8] {
-    data.as_ref().unwrap_or(scratch).bytes()
+pub(crate) fn write_data<'a>(data: &'a Option<Box<Buffer>>, scratch: &'a Buffer) -> &'a [u8] {
+    data.as_deref().unwrap_or(scratch).bytes()
 }
 
 impl Executor<'_> {

@@ -8,8 +8,8 @@ use iolog::{Error, ErrorKind, Result};
 
 use crate::job::Item;
 
-const BATCH_BYTES: usize = 128 << 10;
-const CAPACITY_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 64 << 10;
+const CAPACITY_BYTES: usize = 2 << 20;
 
 /// How planning ended, with the source's warnings.
 pub(crate) type Ending = (Result<()>, Vec<String>);
@@ -18,6 +18,8 @@ pub(crate) type Ending = (Result<()>, Vec<String>);
 struct Queue {
     batches: VecDeque<(VecDeque<Item>, usize)>,
     size_bytes: usize,
+    /// Fresh memory for each batch would cost more in page faults than decoding does.
+    spare: Vec<VecDeque<Item>>,
     ending: Option<Ending>,
     sender_waits: bool,
     receiver_waits: bool,
@@ -70,10 +72,10 @@ impl Sender {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let next = VecDeque::with_capacity(self.batch.len());
+        let mut queue = self.shared.lock();
+        let next = queue.spare.pop().unwrap_or_else(|| VecDeque::with_capacity(self.batch.len()));
         let batch =
             (std::mem::replace(&mut self.batch, next), std::mem::take(&mut self.batch_bytes));
-        let mut queue = self.shared.lock();
         queue.size_bytes += batch.1;
         queue.batches.push_back(batch);
         if queue.receiver_waits {
@@ -107,7 +109,7 @@ impl Drop for Sender {
 }
 
 pub(crate) enum Received {
-    Batch(VecDeque<Item>),
+    Batch,
     NotYet,
     End(Ending),
 }
@@ -115,7 +117,8 @@ pub(crate) enum Received {
 pub(crate) struct Receiver(Arc<Shared>);
 
 impl Receiver {
-    pub(crate) fn try_receive(&self) -> Received {
+    /// Puts the next batch, if there is one, in the place of `empty`.
+    pub(crate) fn try_receive(&self, empty: &mut VecDeque<Item>) -> Received {
         let mut queue = self.0.lock();
         let Some((batch, size_bytes)) = queue.batches.pop_front() else {
             return queue.ending.take().map_or(Received::NotYet, Received::End);
@@ -125,7 +128,8 @@ impl Receiver {
             queue.sender_waits = false;
             self.0.changed.notify_all();
         }
-        Received::Batch(batch)
+        queue.spare.push(std::mem::replace(empty, batch));
+        Received::Batch
     }
 
     /// Waits until there may be something to receive, but no longer than `limit`.

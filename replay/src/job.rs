@@ -12,7 +12,7 @@ use crate::expected::Expected;
 pub(crate) enum Action {
     Read(Extent, Option<Box<Expected>>),
     /// Without data, it is made up.
-    Write(Extent, Option<Buffer>),
+    Write(Extent, Option<Box<Buffer>>),
     Flush,
     Discard(Vec<Extent>),
     WriteZeroes {
@@ -73,6 +73,24 @@ impl Action {
     }
 }
 
+/// An `Option<u64>` in half the room. It keeps a job small enough to move without a call.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Maybe(u64);
+
+impl Maybe {
+    #[inline]
+    pub(crate) fn get(self) -> Option<u64> {
+        self.0.checked_sub(1)
+    }
+}
+
+impl From<Option<u64>> for Maybe {
+    #[inline]
+    fn from(value: Option<u64>) -> Self {
+        Self(value.map_or(0, |value| value.saturating_add(1)))
+    }
+}
+
 /// What the log says of a request, beside its operation.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Facts {
@@ -81,11 +99,11 @@ pub(crate) struct Facts {
     pub(crate) number: u64,
     /// The number of its completion, if it has one. Where that is unknown it is `number`, which
     /// orders the request ahead of all that could depend on it.
-    pub(crate) completed_at: Option<u64>,
+    pub(crate) completed_at: Maybe,
     pub(crate) flags: Flags,
     /// On a schedule, the time since the first request. In a closed loop, its think time.
-    pub(crate) due_ns: Option<u64>,
-    pub(crate) recorded_latency_ns: Option<u64>,
+    pub(crate) due_ns: Maybe,
+    pub(crate) recorded_latency_ns: Maybe,
     /// A failure in the replay would not be news.
     pub(crate) may_fail: bool,
     pub(crate) raced: bool,
@@ -100,7 +118,7 @@ pub(crate) struct Job {
     pub(crate) facts: Facts,
     pub(crate) action: Action,
     /// A request may be issued in several pieces. This is the piece's index, and their number.
-    pub(crate) piece: (u64, u64),
+    pub(crate) piece: (u32, u32),
 }
 
 impl Job {

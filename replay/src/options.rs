@@ -235,6 +235,10 @@ impl Options {
         OpKind::ALL.into_iter().filter(|&kind| self.skips(kind))
     }
 
+    pub(crate) fn is_closed_loop(&self) -> bool {
+        matches!(self.pace, Pace::ClosedLoop(_))
+    }
+
     /// Whether a write without data may be made up.
     pub(crate) fn may_fill(&self) -> bool {
         self.fill.is_some() || self.new_target

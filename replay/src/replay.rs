@@ -7,7 +7,7 @@ use iolog::{Error, ErrorKind, Header, Ordering, Result, Source};
 use crate::plan::{Emitter, Gate, Growth, Planner};
 use crate::survey::{Survey, Surveyor, follows_recorded_size};
 use crate::target::{self, Geometry};
-use crate::{Options, Pace, Run, Target};
+use crate::{Options, Run, Target};
 
 /// A log that has been looked over and is ready to be replayed. No target has been touched.
 pub struct Replay {
@@ -159,9 +159,7 @@ impl Replay {
 
 fn check(source: &impl Source, options: &Options) -> Result<Header> {
     options.validate()?;
-    if matches!(options.pace, Pace::ClosedLoop(_))
-        && source.header().ordering == Ordering::StartsOnly
-    {
+    if options.is_closed_loop() && source.header().ordering == Ordering::StartsOnly {
         return Err(Error::refused(
             "a closed loop follows completions, and this log has only starts",
         ));

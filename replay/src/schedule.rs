@@ -47,7 +47,7 @@ impl Footprint {
             kind,
             span,
             number: facts.number,
-            completed_at: facts.completed_at.unwrap_or(u64::MAX),
+            completed_at: facts.completed_at.get().unwrap_or(u64::MAX),
             queue: facts.flags.queue,
             is_sync: !facts.flags.asynchronous,
             memory_bytes: if kind == OpKind::Write {
@@ -149,7 +149,7 @@ impl<'a> Scheduler<'a> {
         while !self.is_halted() {
             match self.batch.front() {
                 Some(Item::Job(job)) => {
-                    let (footprint, due_ns) = (Footprint::of(job), job.facts.due_ns);
+                    let (footprint, due_ns) = (Footprint::of(job), job.facts.due_ns.get());
                     if self.must_wait(&footprint) {
                         return Next::WaitForCompletion;
                     }
@@ -167,8 +167,8 @@ impl<'a> Scheduler<'a> {
                     }
                 }
                 None if self.ending.is_some() => break,
-                None => match self.feed.try_receive() {
-                    Received::Batch(batch) => self.batch = batch,
+                None => match self.feed.try_receive(&mut self.batch) {
+                    Received::Batch => {}
                     Received::End(ending) => self.ending = Some(ending),
                     Received::NotYet => return Next::WaitForInput,
                 },
@@ -226,7 +226,7 @@ impl<'a> Scheduler<'a> {
         if let Some(at) = self.in_flight.iter().position(|flight| flight.0 == ticket.serial) {
             self.in_flight_bytes -= self.in_flight.swap_remove(at).1.memory_bytes;
         }
-        if let Some(completed_at) = job.facts.completed_at.filter(|_| self.closed_loop) {
+        if let Some(completed_at) = job.facts.completed_at.get().filter(|_| self.closed_loop) {
             self.finished.push(Reverse((completed_at, report.finished)));
         }
         self.tally.finish(job, ticket.due, report);

@@ -62,7 +62,7 @@ impl Times {
 
 /// A read that is being judged in pieces.
 struct Pieces {
-    left: u64,
+    left: u32,
     judged: bool,
     differs: bool,
 }
@@ -142,7 +142,7 @@ impl Tally {
         }
         if job.piece.1 == 1 && !facts.is_extra && report.result.is_ok() {
             let [recorded, replayed] = &mut self.latencies[job.action.op().kind() as usize];
-            facts.recorded_latency_ns.inspect(|&latency_ns| recorded.add(latency_ns));
+            facts.recorded_latency_ns.get().inspect(|&latency_ns| recorded.add(latency_ns));
             replayed.add_between(report.issued, report.finished);
             self.zero_reads += u64::from(report.read_only_zeros);
         }

@@ -12,8 +12,8 @@ use crate::schedule::Scheduler;
 use crate::{Engine, Options, Target};
 
 pub(crate) enum Driver {
-    /// One thread is the sync engine.
-    Threads(usize),
+    /// One thread is the sync engine. Each takes up to `share` jobs at a time.
+    Threads { count: usize, share: usize },
     #[cfg(target_os = "linux")]
     Uring(Box<uring::Ring>),
 }
@@ -24,22 +24,25 @@ impl Driver {
         target: &Target<'_>,
         has_schedule: bool,
     ) -> Result<Self> {
-        let depth = options.depth;
+        let (depth, threads) = (options.depth, |count| Self::Threads { count, share: 1 });
         match options.engine {
-            Engine::Sync => Ok(Self::Threads(1)),
-            Engine::Threads => Ok(Self::Threads(depth)),
+            Engine::Sync => Ok(threads(1)),
+            Engine::Threads => Ok(threads(depth)),
             Engine::IoUring => Self::uring(target, depth),
-            Engine::Auto if depth == 1 => Ok(Self::Threads(1)),
+            Engine::Auto if depth == 1 => Ok(threads(1)),
             // No call waits here, so a hand-over to another thread would cost more than the call.
-            Engine::Auto if target.is_in_memory() && has_schedule => Ok(Self::Threads(1)),
-            Engine::Auto if target.is_in_memory() => Ok(Self::Threads(
-                std::thread::available_parallelism().map_or(1, usize::from).min(depth).min(4),
-            )),
-            // Without direct I/O, the kernel hands most of io_uring's writes to threads of its own.
-            Engine::Auto if target.is_direct() => {
-                Self::uring(target, depth).or(Ok(Self::Threads(depth)))
+            Engine::Auto if target.is_in_memory() && (has_schedule || options.is_closed_loop()) => {
+                Ok(threads(1))
             }
-            Engine::Auto => Ok(Self::Threads(depth)),
+            // And so would a visit to the scheduler for each call.
+            Engine::Auto if target.is_in_memory() => {
+                let count =
+                    std::thread::available_parallelism().map_or(1, usize::from).min(depth).min(4);
+                Ok(Self::Threads { count, share: depth / count })
+            }
+            // Without direct I/O, the kernel hands most of io_uring's writes to threads of its own.
+            Engine::Auto if target.is_direct() => Self::uring(target, depth).or(Ok(threads(depth))),
+            Engine::Auto => Ok(threads(depth)),
         }
     }
 
@@ -66,8 +69,8 @@ impl Driver {
 
     pub(crate) fn engine(&self) -> Engine {
         match self {
-            Self::Threads(1) => Engine::Sync,
-            Self::Threads(_) => Engine::Threads,
+            Self::Threads { count: 1, .. } => Engine::Sync,
+            Self::Threads { .. } => Engine::Threads,
             #[cfg(target_os = "linux")]
             Self::Uring(_) => Engine::IoUring,
         }
@@ -75,7 +78,7 @@ impl Driver {
 
     pub(crate) fn depth(&self) -> usize {
         match self {
-            Self::Threads(count) => *count,
+            Self::Threads { count, share } => count * share,
             #[cfg(target_os = "linux")]
             Self::Uring(ring) => ring.depth(),
         }
@@ -88,7 +91,7 @@ impl Driver {
         executor: &Executor<'_>,
     ) -> Result<()> {
         match self {
-            Self::Threads(count) => threads::drive(scheduler, executor, count),
+            Self::Threads { count, share } => threads::drive(scheduler, executor, count, share),
             #[cfg(target_os = "linux")]
             Self::Uring(ring) => ring
                 .drive(scheduler, executor)

@@ -29,6 +29,7 @@ pub(super) fn drive(
     scheduler: &mut Scheduler<'_>,
     executor: &Executor<'_>,
     threads: usize,
+    share: usize,
 ) -> Result<()> {
     let stop = scheduler.control.stop_flag();
     let state = State { scheduler, has_watcher: false, is_waking: false, idle_threads: 0 };
@@ -39,14 +40,14 @@ pub(super) fn drive(
         let spawned = (1..threads).try_for_each(|_| {
             std::thread::Builder::new()
                 .name("iolog-replay".into())
-                .spawn_scoped(scope, || pool.work(executor))
+                .spawn_scoped(scope, || pool.work(executor, share))
                 .map(drop)
         });
         if spawned.is_err() {
             stop.store(true, std::sync::atomic::Ordering::Relaxed);
         }
         drop(gate);
-        pool.work(executor);
+        pool.work(executor, share);
         spawned
             .map_err(|error| Error::from(error).at(format_args!("cannot start {threads} threads")))
     })
@@ -58,13 +59,19 @@ impl<'a, 'b> Pool<'a, 'b> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn work(&self, executor: &Executor<'_>) {
-        let mut scratch = Buffer::default();
+    fn work(&self, executor: &Executor<'_>, share: usize) {
+        let (mut scratch, mut jobs, mut reports) = (Buffer::default(), Vec::new(), Vec::new());
         let mut state = self.lock();
         let feed = state.scheduler.feed;
         loop {
             match state.scheduler.next() {
                 Next::Issue(job, ticket) => {
+                    jobs.push((job, ticket));
+                    while jobs.len() < share
+                        && let Next::Issue(job, ticket) = state.scheduler.next()
+                    {
+                        jobs.push((job, ticket));
+                    }
                     let wake = state.idle_threads > 0
                         && !state.has_watcher
                         && !state.is_waking
@@ -74,9 +81,11 @@ impl<'a, 'b> Pool<'a, 'b> {
                     if wake {
                         self.wake.notify_one();
                     }
-                    let report = executor.execute(&job, &mut scratch);
+                    reports.extend(jobs.iter().map(|(job, _)| executor.execute(job, &mut scratch)));
                     state = self.lock();
-                    state.scheduler.finish(&job, ticket, report);
+                    for ((job, ticket), report) in jobs.drain(..).zip(reports.drain(..)) {
+                        state.scheduler.finish(&job, ticket, report);
+                    }
                 }
                 Next::WaitUntil(due) if !state.has_watcher => {
                     state = self.watch(state, || clock::approach(due))

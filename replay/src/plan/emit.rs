@@ -1,6 +1,6 @@
 //! Fits planned requests to the target: moves, checks, grows and splits them.
 
-use iolog::{Content, DigestBlock, Extent, OpKind, Result};
+use iolog::{Content, DigestBlock, Error, Extent, OpKind, Result};
 
 use super::LARGE_BYTES;
 use crate::buffer::Buffer;
@@ -8,7 +8,7 @@ use crate::expected::Expected;
 use crate::job::{Action, Facts, Item, Job, Note};
 use crate::remap::{self, Remap};
 use crate::target::{self, Geometry};
-use crate::{Options, Pace, feed};
+use crate::{Options, feed};
 
 /// A large request is issued in pieces of this size. Every digest block divides it.
 const PIECE_BYTES: u64 = 2 << 20;
@@ -54,7 +54,7 @@ impl Emitter {
         growth: Growth,
         options: &Options,
     ) -> Self {
-        let closed_loop = matches!(options.pace, Pace::ClosedLoop(_));
+        let closed_loop = options.is_closed_loop();
         Self {
             sender,
             geometry,
@@ -72,7 +72,7 @@ impl Emitter {
 
     pub(super) fn skip(&mut self, facts: &Facts, why: Note) -> Result<()> {
         if self.closed_loop {
-            self.owed_ns = self.owed_ns.saturating_add(facts.due_ns.unwrap_or(0));
+            self.owed_ns = self.owed_ns.saturating_add(facts.due_ns.get().unwrap_or(0));
         }
         self.note(why)
     }
@@ -105,8 +105,13 @@ impl Emitter {
         }
         if self.owed_ns > 0 {
             job.facts.due_ns = Some(
-                job.facts.due_ns.unwrap_or(0).saturating_add(std::mem::take(&mut self.owed_ns)),
-            );
+                job.facts
+                    .due_ns
+                    .get()
+                    .unwrap_or(0)
+                    .saturating_add(std::mem::take(&mut self.owed_ns)),
+            )
+            .into();
         }
         let (size_bytes, alignment) =
             (self.geometry.size_bytes, self.geometry.alignment_bytes as usize);
@@ -140,7 +145,7 @@ impl Emitter {
                 bytes.len() != length || bytes.as_ptr().align_offset(alignment) != 0
             };
             let lent = if let Content::Data(lent) = borrowed.content { Some(lent) } else { None };
-            if let Some(bytes) = lent.or(data.as_ref().map(Buffer::bytes).filter(unfit)) {
+            if let Some(bytes) = lent.or(data.as_deref().map(Buffer::bytes).filter(unfit)) {
                 *data = Some(Buffer::aligned_copy_of(bytes, length, alignment));
             }
         } else if let Action::Read(extent, expected @ None) = &mut job.action {
@@ -169,8 +174,10 @@ impl Emitter {
         let count = |part: Extent| {
             (part.end_bytes() - 1) / piece_bytes - part.offset_bytes / piece_bytes + 1
         };
-        let (pieces, alignment) =
-            (parts.clone().map(count).sum(), self.geometry.alignment_bytes as usize);
+        let pieces = u32::try_from(parts.clone().map(count).sum::<u64>());
+        let pieces = pieces
+            .map_err(|_| Error::refused(format_args!("{} is longer than 8 PiB", job.name())))?;
+        let alignment = self.geometry.alignment_bytes as usize;
         let mut data = match (&job.action, borrowed.content) {
             (Action::Write(_, Some(data)), _) => Some(data.bytes()),
             (Action::Write(..), Content::Data(data)) => Some(data),
@@ -200,7 +207,7 @@ impl Emitter {
             };
             data = data.map(|rest| &rest[length.min(rest.len())..]);
             self.sender.send(Item::Job(Job { facts, action, piece: (index, pieces) }))?;
-            facts.due_ns = None;
+            facts.due_ns = None.into();
         }
         Ok(())
     }

@@ -190,7 +190,7 @@ impl Planner {
         let mut facts = Facts {
             id: start.id,
             number,
-            completed_at: Some(number),
+            completed_at: Some(number).into(),
             flags: start.flags,
             ..Facts::default()
         };
@@ -210,7 +210,8 @@ impl Planner {
         if !is_inside {
             return Ok(());
         }
-        (facts.due_ns, facts.time_went_back) = self.timeline.start(event.time_ns);
+        let (due_ns, time_went_back) = self.timeline.start(event.time_ns);
+        (facts.due_ns, facts.time_went_back) = (due_ns.into(), time_went_back);
         let mut job = Job::whole(facts, Action::of(&start.op));
         let outcome = (self.ordering == Ordering::StartsOnly).then_some(Outcome::Done);
         if is_large(event) {
@@ -219,6 +220,9 @@ impl Planner {
         }
         if let Action::Write(_, owned) = &mut job.action {
             *owned = data.filter(|_| !self.options.skips(kind)).map(Buffer::copy_of);
+        }
+        if outcome.is_some() && self.held.is_empty() && !self.gate.is_surveying() {
+            return self.release(Waiting::Request(job, outcome), None, Borrowed::default());
         }
         self.held.push_back(Held { position_bytes, waiting: Waiting::Request(job, outcome) });
         Ok(())
@@ -260,8 +264,8 @@ impl Planner {
 
         if let Some(Held { waiting: Waiting::Request(job, known), .. }) = held {
             *known = Some(outcome);
-            job.facts.completed_at = Some(event.number);
-            job.facts.recorded_latency_ns = event.duration_ns();
+            job.facts.completed_at = Some(event.number).into();
+            job.facts.recorded_latency_ns = event.duration_ns().into();
             job.facts.may_fail = may_fail;
             if let (Action::Read(_, expected), Some(read)) = (&mut job.action, read) {
                 *expected = Expected::new(complete.content, self.block, read, read, &defined);
@@ -350,7 +354,7 @@ impl Planner {
             }
             Outcome::Failed => job.facts.may_fail = true,
             Outcome::Unfinished => {
-                (job.facts.unfinished, job.facts.completed_at) = (true, None);
+                (job.facts.unfinished, job.facts.completed_at) = (true, None.into());
                 job.facts.may_fail = kind == OpKind::Read;
             }
             Outcome::Short { transferred_bytes } => {

@@ -30,7 +30,7 @@ impl Timeline {
             .map(|(idle, speed)| (idle.as_nanos() as f64 * speed) as u64);
         Self {
             stretch: speed.map(f64::recip),
-            closed_loop: matches!(options.pace, Pace::ClosedLoop(_)),
+            closed_loop: options.is_closed_loop(),
             longest_gap_ns: longest_gap_ns.unwrap_or(u64::MAX),
             latest_ns: None,
             previous_start_ns: 0,

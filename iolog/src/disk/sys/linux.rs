@@ -26,6 +26,21 @@ pub(in crate::disk) fn set_open_flags(
     Ok(())
 }
 
+/// Straight to the kernel: the C library's wrapper adds a few percent to a cached read.
+#[inline]
+pub(in crate::disk) fn read_at(
+    file: &File,
+    buffer: &mut [u8],
+    offset_bytes: u64,
+) -> io::Result<usize> {
+    Ok(rustix::io::pread(file, buffer, offset_bytes)?)
+}
+
+#[inline]
+pub(in crate::disk) fn write_at(file: &File, data: &[u8], offset_bytes: u64) -> io::Result<usize> {
+    Ok(rustix::io::pwrite(file, data, offset_bytes)?)
+}
+
 fn if_supported(result: io::Result<()>) -> io::Result<bool> {
     match result {
         Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::ENOSYS)) => {

@@ -10,9 +10,7 @@ mod portable;
 use std::fs::{File, FileType, OpenOptions};
 use std::io;
 #[cfg(unix)]
-use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
-#[cfg(windows)]
-use std::os::windows::fs::FileExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 
 #[cfg(target_os = "linux")]
 pub(super) use linux::*;
@@ -69,11 +67,9 @@ fn transfer_all(
 }
 
 pub(super) fn read_exact_at(file: &File, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
-    #[cfg(unix)]
-    let read = File::read_at;
-    #[cfg(windows)]
-    let read = File::seek_read;
-    transfer_all(buffer.len(), |done| read(file, &mut buffer[done..], offset_bytes + done as u64))
+    transfer_all(buffer.len(), |done| {
+        read_at(file, &mut buffer[done..], offset_bytes + done as u64)
+    })
 }
 
 pub(super) fn write_all_at(
@@ -82,13 +78,9 @@ pub(super) fn write_all_at(
     data: &[u8],
     durable: bool,
 ) -> io::Result<()> {
-    #[cfg(unix)]
-    let write = File::write_at;
-    #[cfg(windows)]
-    let write = File::seek_write;
     if durable && write_durably(file, offset_bytes, data)? {
         return Ok(());
     }
-    transfer_all(data.len(), |done| write(file, &data[done..], offset_bytes + done as u64))?;
+    transfer_all(data.len(), |done| write_at(file, &data[done..], offset_bytes + done as u64))?;
     if durable { file.sync_data() } else { Ok(()) }
 }

@@ -7,6 +7,24 @@ use crate::Extent;
 
 pub(in crate::disk) use {cannot as discard_sectors, cannot as punch_hole, cannot as zero_range};
 
+pub(in crate::disk) fn read_at(
+    file: &File,
+    buffer: &mut [u8],
+    offset_bytes: u64,
+) -> io::Result<usize> {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileExt::read_at(file, buffer, offset_bytes);
+    #[cfg(windows)]
+    return std::os::windows::fs::FileExt::seek_read(file, buffer, offset_bytes);
+}
+
+pub(in crate::disk) fn write_at(file: &File, data: &[u8], offset_bytes: u64) -> io::Result<usize> {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileExt::write_at(file, data, offset_bytes);
+    #[cfg(windows)]
+    return std::os::windows::fs::FileExt::seek_write(file, data, offset_bytes);
+}
+
 pub(in crate::disk) fn cannot(_: &File, _: Extent) -> io::Result<bool> {
     Ok(false)
 }
