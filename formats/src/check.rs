@@ -34,20 +34,32 @@ impl Health {
 /// Reads all of the log at `path`. With `repair`, it writes every whole event to that file as a
 /// native log, with a gap wherever damage was. `watch` is given the progress before the work begins.
 ///
-/// Only the native format can be read on past damage.
+/// Only a single native file can be read on past damage.
 pub fn check(
     path: &Path,
     options: &TraceOptions,
     repair: Option<(&Path, bool)>,
     watch: impl FnOnce(std::sync::Arc<Progress>),
 ) -> Result<Health> {
+    let mut health = Health {
+        format: Format::Native,
+        events: 0,
+        gaps: 0,
+        damage: Vec::new(),
+        end: None,
+        warnings: Vec::new(),
+    };
+    if crate::trace::rotated(path)?.is_some() {
+        let mut trace = options.open(path)?;
+        repair.map(|(out, _)| trace.refuse_as_output(out)).transpose()?;
+        return copy(&mut trace, |_| 0, repair, &mut health).map(|()| health);
+    }
     let (origin, raw) = options.locate(path)?;
     watch(origin.progress());
     repair.map(|(out, _)| origin.refuse_as_output(out)).transpose()?;
     let (format, input) =
         options.recognise(&origin, raw).map_err(|error| error.at(&origin.name))?;
-    let mut health =
-        Health { format, events: 0, gaps: 0, damage: Vec::new(), end: None, warnings: Vec::new() };
+    health.format = format;
     let read = if format == Format::Native {
         Reader::salvage_seekable(input).map(|mut reader| {
             let copied = copy(&mut reader, |reader| reader.damage().len(), repair, &mut health);

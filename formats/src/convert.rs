@@ -59,7 +59,7 @@ impl Conversion {
         };
         let mut sink = begin(&skipped.header)?;
         for context in self.window.earlier_contexts() {
-            sink.write_event(&Event::new(None, Body::Context(context)))?;
+            sink.write_event(&context)?;
         }
         first.map(|event| copier.copy(event, &mut *sink)).transpose()?;
         while !self.window.is_closed()

@@ -32,18 +32,18 @@ impl OutputFile {
         Self::open(path, overwrite, private).map_err(|error| error.at(path.display()))
     }
 
-    /// Refuses a name for a log that would replace `image`, or without `overwrite` any other file.
+    /// Refuses a name for an output that would replace `image`, or without `overwrite` any other file.
     pub fn check_name(path: &Path, overwrite: bool, image: &Path) -> Result<()> {
         let cause = match identity(path) {
             None => return Ok(()),
-            taken if taken == identity(image) => "it is the image; name another file for the log",
+            taken if taken == identity(image) => "it is the image; name another file",
             Some(_) if overwrite => return Ok(()),
             Some(_) => EXISTS,
         };
         Err(Error::refused(cause).at(path.display()))
     }
 
-    fn open(path: &Path, overwrite: bool, private: bool) -> Result<Self> {
+    pub(crate) fn open(path: &Path, overwrite: bool, private: bool) -> Result<Self> {
         let (mut path, mut temporary) = (path.to_owned(), None);
         let out: Box<dyn Write + Send> = match fs::metadata(&path) {
             Ok(existing) if is_stream(&existing) => {
@@ -66,6 +66,10 @@ impl OutputFile {
             }
         };
         Ok(Self { out: BufWriter::with_capacity(64 << 10, out), path, temporary, overwrite })
+    }
+
+    pub(crate) fn regular_file(&self) -> Option<&File> {
+        self.temporary.as_ref().map(|temporary| &temporary.1)
     }
 
     /// Makes it durable and gives it its name.

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
-use iolog::{End, Error, Event, Header, Result, Source};
+use iolog::{End, Error, Event, Header, Result, Segments, Source};
 
 use crate::input::{Input, Progress, Raw};
 use crate::{FioWait, Format};
@@ -25,7 +25,9 @@ pub(crate) struct Origin {
     pub(crate) name: String,
     /// The file, if it can be read again.
     file: Option<File>,
-    identity: Option<Identity>,
+    /// The files, if it is a rotated log.
+    segments: Option<Segments>,
+    identities: Vec<Identity>,
     progress: Arc<Progress>,
 }
 
@@ -53,8 +55,21 @@ impl TraceOptions {
         Self { fio_wait, ..self }
     }
 
-    /// Opens a file, a named pipe, or for `-` standard input.
+    /// Opens a file, a named pipe, the segments of a rotated log, or for `-` standard input.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Trace> {
+        if let Some(segments) = rotated(path.as_ref())? {
+            let (name, identities) = (
+                path.as_ref().display().to_string(),
+                segments.paths().filter_map(identity).collect(),
+            );
+            return self.begin_segments(Origin {
+                name,
+                file: None,
+                segments: Some(segments),
+                identities,
+                progress: Arc::default(),
+            });
+        }
         let (origin, raw) = self.locate(path.as_ref())?;
         self.begin(origin, raw)
     }
@@ -71,7 +86,10 @@ impl TraceOptions {
             let name = "standard input";
             let (origin, raw) =
                 self.of_stream(Box::new(io::stdin()), name.to_owned()).map_err(|e| e.at(name))?;
-            return Ok((Origin { identity: identity(Path::new("/dev/stdin")), ..origin }, raw));
+            return Ok((
+                Origin { identities: Vec::from_iter(identity(Path::new("/dev/stdin"))), ..origin },
+                raw,
+            ));
         }
         let name = path.display().to_string();
         let open = || {
@@ -83,7 +101,7 @@ impl TraceOptions {
                 Ok(0) => of_file(file, name.clone())?,
                 _ => self.of_stream(Box::new(file), name.clone())?,
             };
-            Ok((Origin { identity: identity(path), ..origin }, raw))
+            Ok((Origin { identities: Vec::from_iter(identity(path)), ..origin }, raw))
         };
         open().map_err(|error| error.at(&name))
     }
@@ -96,7 +114,13 @@ impl TraceOptions {
             return of_file(file, name);
         }
         Ok((
-            Origin { name, file: None, identity: None, progress: Arc::default() },
+            Origin {
+                name,
+                file: None,
+                segments: None,
+                identities: Vec::new(),
+                progress: Arc::default(),
+            },
             Raw::Stream(stream),
         ))
     }
@@ -113,6 +137,20 @@ impl TraceOptions {
         Ok((format, input))
     }
 
+    fn begin_segments(&self, origin: Origin) -> Result<Trace> {
+        let segments =
+            origin.segments.as_ref().ok_or_else(|| Error::invalid("a pipe cannot be read twice"));
+        let source =
+            Box::new(segments.and_then(Segments::reopen).map_err(|error| origin.explain(error))?);
+        Ok(Trace {
+            options: self.clone(),
+            origin,
+            format: Format::Native,
+            source,
+            told_of_end: false,
+        })
+    }
+
     fn begin(&self, origin: Origin, raw: Raw) -> Result<Trace> {
         let opened = self
             .recognise(&origin, raw)
@@ -122,10 +160,27 @@ impl TraceOptions {
     }
 }
 
+/// The segments that `path` stands for, if no file has that very name.
+pub(crate) fn rotated(path: &Path) -> Result<Option<Segments>> {
+    let is_missing = path != Path::new("-") && path.symlink_metadata().is_err();
+    let has_folder =
+        std::path::absolute(path).is_ok_and(|path| path.parent().is_some_and(Path::is_dir));
+    if is_missing && has_folder { Segments::open(path) } else { Ok(None) }
+}
+
 fn of_file(mut file: File, name: String) -> Result<(Origin, Raw)> {
     let progress = Arc::new(Progress::of_file(file.seek(io::SeekFrom::End(0))?));
     file.rewind()?;
-    Ok((Origin { name, file: Some(file.try_clone()?), identity: None, progress }, Raw::File(file)))
+    Ok((
+        Origin {
+            name,
+            file: Some(file.try_clone()?),
+            segments: None,
+            identities: Vec::new(),
+            progress,
+        },
+        Raw::File(file),
+    ))
 }
 
 impl Origin {
@@ -151,7 +206,7 @@ impl Origin {
     }
 
     pub(crate) fn refuse_as_output(&self, path: &Path) -> Result<()> {
-        if self.identity.is_some() && self.identity == identity(path) {
+        if identity(path).is_some_and(|output| self.identities.contains(&output)) {
             let message = "it is the log being read, which is never overwritten; name another file";
             return Err(Error::refused(message).at(path.display()));
         }
@@ -220,21 +275,16 @@ impl Trace {
 
     /// Whether [`reopen`](Self::reopen) can work, which it cannot for a pipe.
     pub fn can_reopen(&self) -> bool {
-        self.origin.file.is_some()
+        self.origin.file.is_some() || self.origin.segments.is_some()
     }
 
     /// The same trace from its beginning, even if its name has since gone to another file.
     pub fn reopen(self) -> Result<Self> {
         let Self { options, origin, source, .. } = self;
         drop(source);
-        let file =
-            origin.file.as_ref().ok_or_else(|| Error::invalid("a pipe cannot be read twice"));
-        let raw = file.and_then(|file| {
-            let mut file = file.try_clone()?;
-            file.rewind()?;
-            Ok(Raw::File(file))
-        });
-        let raw = raw.map_err(|error| error.at(&origin.name))?;
+        let Some(file) = &origin.file else { return options.begin_segments(origin) };
+        let raw = file.try_clone().and_then(|mut file| file.rewind().map(|()| Raw::File(file)));
+        let raw = raw.map_err(|error| Error::from(error).at(&origin.name))?;
         options.begin(origin, raw)
     }
 }

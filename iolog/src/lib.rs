@@ -22,13 +22,14 @@
 //! # Ok(()) }
 //! ```
 
-mod contexts;
+mod carried;
 mod digest;
 mod disk;
 mod errno;
 mod error;
 mod event;
 mod extent;
+mod fingerprint;
 mod header;
 pub mod limits;
 mod logger;
@@ -50,9 +51,10 @@ pub use event::{
     Start, Started, Unknown,
 };
 pub use extent::Extent;
+pub use fingerprint::Fingerprint;
 pub use header::{Compression, Header, Mode, Ordering, Payload};
 pub use logger::{Buffer, Completion, Logger, LoggerBuilder, Request, Token, WhenFull};
-pub use native::{Peek, Reader, Totals, Writer, is_native};
+pub use native::{Peek, Reader, Segments, Totals, Writer, is_native};
 pub use pairing::Pairing;
 pub use point::Point;
 pub use range_map::RangeMap;

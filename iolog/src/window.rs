@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::contexts::{ContextChange, Contexts};
-use crate::{Body, Context, Event, Point, Result};
+use crate::carried::{Carried, Change};
+use crate::{Body, Event, Point, Result};
 
 /// Where an event lies in relation to a [`Window`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub struct Window {
     until_reached: bool,
     /// Whether `until` went by before `from` was reached.
     until_passed_early: bool,
-    contexts: Contexts,
+    carried: Carried,
     events: u64,
     latest_time_ns: Option<u64>,
     first_marks: Vec<String>,
@@ -51,7 +51,7 @@ impl Window {
             until: until.unwrap_or(Point::End),
             until_reached: false,
             until_passed_early: false,
-            contexts: Contexts::default(),
+            carried: Carried::default(),
             events: 0,
             latest_time_ns: None,
             first_marks: Vec::new(),
@@ -78,7 +78,7 @@ impl Window {
         if self.place == Place::Before {
             if !self.from.as_ref().is_some_and(|from| from.is_reached_by(event)) {
                 self.until_passed_early |= reached;
-                ContextChange::of(&event.body).inspect(|change| self.contexts.apply(change));
+                Change::of(&event.body).inspect(|change| self.carried.apply(change));
                 return Ok(Place::Before);
             }
             let wrong_order = match (&self.from, &self.until) {
@@ -110,8 +110,8 @@ impl Window {
     }
 
     /// The contexts from before the window that are still in use at its beginning.
-    pub fn earlier_contexts(&self) -> impl Iterator<Item = &Context> {
-        self.contexts.iter()
+    pub fn earlier_contexts(&self) -> impl Iterator<Item = Event<'_>> {
+        self.carried.events()
     }
 
     /// Checks, at the end of the log, that it held both points.

@@ -101,6 +101,7 @@ pub struct Options {
     pub(crate) fill: Option<Fill>,
     pub(crate) read_only: bool,
     pub(crate) new_target: bool,
+    pub(crate) any_base: bool,
     pub(crate) size_bytes: Option<u64>,
     pub(crate) include_failed: bool,
     pub(crate) zero_discards: bool,
@@ -127,6 +128,7 @@ impl Options {
             fill: None,
             read_only: false,
             new_target: false,
+            any_base: false,
             size_bytes: None,
             include_failed: false,
             zero_discards: false,
@@ -172,6 +174,12 @@ impl Options {
     /// nothing from before a late start.
     pub fn new_target(self, new_target: bool) -> Self {
         Self { new_target, ..self }
+    }
+
+    /// Accepts a target that the log's [fingerprint](iolog::Fingerprint) shows is not the image that
+    /// the recording began with.
+    pub fn any_base(self, any_base: bool) -> Self {
+        Self { any_base, ..self }
     }
 
     /// Takes this as the disk's size, in place of the recorded one.

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use iolog::{Error, ErrorKind, Header, Ordering, Result, Source};
+use iolog::{Error, ErrorKind, Fingerprint, Header, Ordering, Result, Source};
 
 use crate::plan::{Emitter, Gate, Growth, Planner};
 use crate::survey::{Survey, Surveyor, follows_recorded_size};
@@ -94,7 +94,7 @@ impl Replay {
     }
 
     /// Accepts a target, or refuses it with the reason. Nothing is written yet.
-    pub fn onto(self, target: Target<'_>) -> Result<Run<'_>> {
+    pub fn onto(mut self, target: Target<'_>) -> Result<Run<'_>> {
         let (survey, geometry) = (&self.survey, target.geometry());
         self.check_size(geometry.size_bytes)?;
         if let Some(request) = survey.first_unaligned(geometry.alignment_bytes) {
@@ -117,8 +117,30 @@ impl Replay {
         if self.options.remap.wrap && geometry.wrap_bytes(&self.options.remap) == 0 {
             return Err(Error::refused("the target is too small to wrap offsets at"));
         }
+        self.check_base(&target)?;
         let growth = self.growth(geometry);
         Run::new(self, target, growth)
+    }
+
+    fn check_base(&mut self, target: &Target<'_>) -> Result<()> {
+        let options = &self.options;
+        let from_beginning = !self.header.cut && !options.window.starts_late();
+        let Some(base) = Fingerprint::of_base(&self.header).filter(|_| from_beginning) else {
+            return Ok(());
+        };
+        if options.new_target {
+            self.warnings.extend((!base.is_blank()).then(|| {
+            "the image is not exact: the recording did not begin with a blank disk, so replay onto a copy of its base".into()
+        }));
+        } else if !options.any_base
+            && !options.read_only
+            && !base.matches(target.disk, target.file.map(|file| file.file()))?
+        {
+            return Err(Error::refused(
+                "it is not the image that the recording began with, and may be your only evidence; replay onto a copy of the base, or use --force",
+            ));
+        }
+        Ok(())
     }
 
     fn check_size(&self, size_bytes: u64) -> Result<()> {

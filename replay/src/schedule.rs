@@ -232,7 +232,7 @@ impl<'a> Scheduler<'a> {
         self.tally.finish(job, ticket.due, report);
     }
 
-    /// `driven` is the engine's own result, and `warnings` are those of a scan.
+    /// `driven` is the engine's own result, and `warnings` are those from before the start.
     pub(crate) fn conclude(
         mut self,
         driven: Result<()>,
@@ -241,9 +241,10 @@ impl<'a> Scheduler<'a> {
     ) -> Result<Summary> {
         let is_whole = self.batch.is_empty() && self.ending.is_some();
         let (planned, later_warnings) = self.ending.take().unwrap_or((Ok(()), Vec::new()));
-        if warnings.is_empty() {
-            warnings = later_warnings;
-        }
+        // A log that was scanned gives the same warnings again.
+        let news: Vec<_> =
+            later_warnings.into_iter().filter(|later| !warnings.contains(later)).collect();
+        warnings.extend(news);
         let summary = self.tally.summarise(self.epoch, !is_whole, setting, warnings);
         match driven.and(planned) {
             Ok(()) => Ok(summary),

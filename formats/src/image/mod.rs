@@ -1,5 +1,6 @@
 //! Opens what the command line calls an image.
 
+mod copy;
 mod sniff;
 
 use std::fmt;

@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
     /// Log the replay itself to this file, to compare two devices
     #[arg(long, value_name = "LOG")]
     record: Option<PathBuf>,
-    /// Let --record replace an existing file
+    /// Accept an image that is not the recording's base, and let --record replace a file
     #[arg(long)]
     force: bool,
 
@@ -99,6 +99,7 @@ impl Arguments {
             .depth(self.depth)
             .engine(self.engine)
             .size_bytes(self.size)
+            .any_base(self.force)
             .read_only(self.read_only)
             .prefill(self.prefill)
             .fill(self.fill)

@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use super::Logger;
 use super::output::Output;
+use super::rotation::Limits;
 use crate::native::FramesOut;
-use crate::{Compression, DigestBlock, Header, Mode, Payload, Result};
+use crate::{Compression, DigestBlock, Error, Fingerprint, Header, Mode, Payload, Result};
 
 /// What a background logger does with an event when its buffer is full.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub struct LoggerBuilder {
     pub(super) when_full: WhenFull,
     pub(super) stall_limit: Duration,
     pub(super) overwrite: bool,
+    pub(super) save_on_failure: bool,
+    pub(super) rotation: Option<Limits>,
 }
 
 impl LoggerBuilder {
@@ -41,6 +44,8 @@ impl LoggerBuilder {
             when_full: WhenFull::default(),
             stall_limit: Duration::from_secs(30),
             overwrite: false,
+            save_on_failure: false,
+            rotation: None,
         }
     }
 
@@ -112,6 +117,28 @@ impl LoggerBuilder {
         self
     }
 
+    /// Notes what the disk holds now, so that a replay can tell whether it begins from the same.
+    pub fn base(self, fingerprint: &Fingerprint) -> Self {
+        self.metadata(crate::fingerprint::METADATA_KEY, fingerprint.to_string())
+    }
+
+    /// Has a ring save itself when a request fails, before that request's completion returns. It
+    /// does so at most once a minute and 16 times in all.
+    pub fn save_on_failure(mut self, save_on_failure: bool) -> Self {
+        self.save_on_failure = save_on_failure;
+        self
+    }
+
+    /// Writes a direct or background log as `path.000001`, `path.000002` and so on, beginning the
+    /// next once one has `segment_bytes`, and keeps the newest `keep`.
+    ///
+    /// Numbering goes on after the segments that are there, and those count among the kept.
+    /// [`Segments`](crate::Segments) reads them as one log, and each is also a log by itself.
+    pub fn rotate(mut self, segment_bytes: u64, keep: usize) -> Self {
+        self.rotation = Some(Limits { segment_bytes, keep });
+        self
+    }
+
     /// Lets [`create`](Self::create) replace an existing file.
     pub fn overwrite(mut self, overwrite: bool) -> Self {
         self.overwrite = overwrite;
@@ -129,6 +156,9 @@ impl LoggerBuilder {
     ///
     /// In ring mode each save goes on with the same log, after a gap if events were lost.
     pub fn writer(self, writer: impl Write + Send + 'static) -> Result<Logger> {
+        if self.rotation.is_some() {
+            return Err(Error::invalid("only a log in files can rotate"));
+        }
         self.start(|settings| Ok(Output::stream(Box::new(writer), settings)))
     }
 
@@ -136,6 +166,16 @@ impl LoggerBuilder {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok();
         self.header.start_unix_ns = now.and_then(|now| now.as_nanos().try_into().ok());
         FramesOut::check(&self.header)?;
+        if self.rotation.is_some()
+            && !matches!(self.header.mode, Some(Mode::Direct | Mode::Background))
+        {
+            return Err(Error::invalid("only a direct or background log can rotate"));
+        }
+        if self.rotation.is_some_and(|limits| limits.keep == 0 || limits.segment_bytes == 0) {
+            return Err(Error::invalid(
+                "a rotating log must keep at least one segment of at least one byte",
+            ));
+        }
         Logger::new(output(&self)?, self)
     }
 }

@@ -74,10 +74,3 @@ impl LogFile {
         synced.map_err(|error| Error::from(error).at(self.path.display()))
     }
 }
-
-/// `path` with a dot and `suffix` after its whole name.
-pub(super) fn with_suffix(path: &Path, suffix: impl std::fmt::Display) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(format!(".{suffix}"));
-    name.into()
-}

@@ -5,6 +5,7 @@ mod log_file;
 mod output;
 mod request;
 mod ring;
+mod rotation;
 mod shared;
 
 use std::fmt;
@@ -19,9 +20,10 @@ use request::Staging;
 pub use request::{Buffer, Completion, Request, Token};
 use shared::Shared;
 
+use crate::carried::Change;
 use crate::native::Stored;
 use crate::{
-    Body, Complete, Context, Errno, Error, Event, Exit, Extent, Header, Mode, OpKind, Payload,
+    Body, Complete, Context, Errno, Error, Event, Exit, Extent, Header, Mode, Op, OpKind, Payload,
     Result, limits,
 };
 
@@ -83,7 +85,10 @@ impl Logger {
     #[inline]
     pub fn start(&self, request: Request<'_>) -> Token {
         let (shared, Request { op, flags, data }) = (&self.0.shared, &request);
-        let offset_bytes = op.extents().first().map_or(0, |extent| extent.offset_bytes);
+        let offset_bytes = match op {
+            Op::Resize { size_bytes } => *size_bytes,
+            op => op.extents().first().map_or(0, |extent| extent.offset_bytes),
+        };
         let extent = Extent::new(offset_bytes, op.length_bytes());
         let valid = op.validate();
         let mut staging = Staging::default();
@@ -161,8 +166,15 @@ impl Logger {
             }
             state.open_requests = state.open_requests.saturating_sub(1);
             state.frame.complete(Some(time_ns), &complete, payload);
+            if token.op == OpKind::Resize && complete.status.is_ok() {
+                state.frame.changes.push(Change::Resized { size_bytes: token.extent.offset_bytes });
+            }
             Some(())
         });
+        if complete.status.is_err() && shared.settings.save_on_failure && shared.mode == Mode::Ring
+        {
+            shared.save_after_failure();
+        }
     }
 
     fn stage<'a>(
@@ -244,6 +256,11 @@ impl Logger {
     /// The first thing that went wrong, if anything has.
     pub fn error(&self) -> Option<Error> {
         self.0.shared.state().error.clone()
+    }
+
+    /// How many requests have been logged.
+    pub fn requests(&self) -> u64 {
+        self.0.shared.state().last_id
     }
 
     /// The file that a ring was last saved to.

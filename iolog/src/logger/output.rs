@@ -1,14 +1,19 @@
 //! Where a logger's frames go.
 
+use std::collections::VecDeque;
 use std::io::{Seek, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::LoggerBuilder;
-use super::log_file::{LogFile, with_suffix};
+use super::log_file::LogFile;
+use super::rotation::Rotation;
 use crate::native::{FrameBuilder, FramesOut};
 use crate::{Error, ErrorKind, Header, Result};
+
+/// Each holds a descriptor. By the time one must be synced, it has long been written back.
+const MOST_UNSYNCED: usize = 32;
 
 enum Target {
     File(Arc<LogFile>),
@@ -24,13 +29,22 @@ pub(super) struct Output {
     failure: Option<Error>,
     first_path: Option<PathBuf>,
     files_begun: u64,
+    rotation: Option<Rotation>,
+    /// Finished segments that no commit has synced, oldest first.
+    unsynced: VecDeque<Arc<LogFile>>,
 }
 
 impl Output {
     pub(super) fn create(path: &Path, settings: &LoggerBuilder) -> Result<Self> {
-        let file = LogFile::create(path, &settings.header, settings.overwrite)?;
+        let mut rotation =
+            settings.rotation.map(|limits| Rotation::new(path, limits)).transpose()?;
+        let file = match &mut rotation {
+            Some(rotation) => rotation.next_file(&settings.header)?,
+            None => LogFile::create(path, &settings.header, settings.overwrite)?,
+        };
         let (first_path, is_regular) = (Some(file.path.clone()), file.is_regular);
-        let mut output = Self { first_path, ..Self::to(Target::File(Arc::new(file)), settings) };
+        let mut output =
+            Self { first_path, rotation, ..Self::to(Target::File(Arc::new(file)), settings) };
         if is_regular {
             // So that the file is a log from its first moment.
             output.guarded(|_, _| Ok(()))?;
@@ -44,7 +58,16 @@ impl Output {
 
     fn to(target: Target, settings: &LoggerBuilder) -> Self {
         let header = settings.header.clone();
-        Self { target, header, frames: None, failure: None, first_path: None, files_begun: 1 }
+        Self {
+            target,
+            header,
+            frames: None,
+            failure: None,
+            first_path: None,
+            files_begun: 1,
+            rotation: None,
+            unsynced: VecDeque::new(),
+        }
     }
 
     /// The file being written, if it is a regular one.
@@ -72,7 +95,47 @@ impl Output {
 
     #[inline]
     pub(super) fn write(&mut self, frame: &FrameBuilder) -> Result<()> {
+        if self.rotation.is_some() {
+            self.rotate_before(frame).inspect_err(|error| self.failure = Some(error.clone()))?;
+        }
+        self.append(frame)
+    }
+
+    #[inline]
+    fn append(&mut self, frame: &FrameBuilder) -> Result<()> {
         self.guarded(|frames, out| frames.write(out, frame).and_then(|()| out.flush()))
+    }
+
+    /// Begins a new segment if this one is full.
+    fn rotate_before(&mut self, frame: &FrameBuilder) -> Result<()> {
+        let Some(mut rotation) = self.rotation.take() else { return Ok(()) };
+        if self.frames.as_ref().is_some_and(|frames| {
+            frames.has_events() && frames.written_bytes() >= rotation.limits.segment_bytes
+        }) {
+            self.close()?;
+            self.unsynced.extend(self.file());
+            if self.unsynced.len() >= rotation.limits.keep {
+                // It is about to be removed, and would take up its space for as long as it was open.
+                self.unsynced.pop_front();
+            } else if self.unsynced.len() > MOST_UNSYNCED {
+                self.unsynced.pop_front().map(|file| file.sync()).transpose()?;
+            }
+            self.header.cut = true;
+            self.header.disk_size_bytes =
+                rotation.carried.size_bytes.or(self.header.disk_size_bytes);
+            (self.target, self.frames) =
+                (Target::File(Arc::new(rotation.next_file(&self.header)?)), None);
+            FrameBuilder::pack(rotation.carried.events(), |frame| self.append(frame))?;
+        }
+        frame.changes.iter().for_each(|change| rotation.carried.apply(change));
+        self.rotation = Some(rotation);
+        Ok(())
+    }
+
+    /// What a commit must sync.
+    pub(super) fn unsynced_files(&mut self) -> Vec<Arc<LogFile>> {
+        let current = self.file();
+        self.unsynced.drain(..).chain(current).collect()
     }
 
     /// Writes the closing record.
@@ -92,7 +155,8 @@ impl Output {
     pub(super) fn begin_next_file(&mut self) -> Result<()> {
         let Some(first_path) = &self.first_path else { return Ok(()) };
         self.files_begun += 1;
-        let names = (self.files_begun..).map(|number| with_suffix(first_path, number));
+        let names =
+            (self.files_begun..).map(|number| first_path.with_added_extension(number.to_string()));
         self.target = Target::File(Arc::new(LogFile::create_first_free(names, &self.header)?));
         (self.frames, self.failure) = (None, None);
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::contexts::Contexts;
+use crate::carried::Carried;
 use crate::native::FrameBuilder;
 use crate::{Body, Event, Gap, Result};
 
@@ -13,8 +13,8 @@ pub(super) struct Ring {
     frames: VecDeque<Arc<FrameBuilder>>,
     size_bytes: usize,
     lost_events: u64,
-    /// Those in use just before the oldest frame.
-    contexts: Contexts,
+    /// As it stood just before the oldest frame.
+    pub(super) carried: Carried,
 }
 
 impl Ring {
@@ -34,7 +34,7 @@ impl Ring {
         let oldest = self.frames.pop_front()?;
         self.size_bytes -= oldest.size_bytes();
         self.lost_events += oldest.event_count();
-        oldest.context_changes().iter().for_each(|change| self.contexts.apply(change));
+        oldest.changes.iter().for_each(|change| self.carried.apply(change));
         Some(oldest)
     }
 
@@ -52,9 +52,8 @@ impl Ring {
     pub(super) fn save(&self, mut write: impl FnMut(&FrameBuilder) -> Result<()>) -> Result<()> {
         if self.lost_events > 0 {
             let gap = Event::new(None, Body::Gap(Gap::new(Some(self.lost_events))));
-            let contexts =
-                self.contexts.iter().map(|context| Event::new(None, Body::Context(context)));
-            FrameBuilder::pack(std::iter::once(gap).chain(contexts), &mut write)?;
+
+            FrameBuilder::pack(std::iter::once(gap).chain(self.carried.events()), &mut write)?;
         }
         self.frames.iter().try_for_each(|frame| write(frame))
     }

@@ -14,6 +14,9 @@ use crate::{Body, Error, ErrorKind, Event, Gap, Mode, Result};
 /// Half of the promised 100 ms, which leaves the other half for the write.
 const BACKGROUND_INTERVAL: Duration = Duration::from_millis(50);
 
+const FAILURE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
+const MOST_FAILURE_SAVES: u32 = 16;
+
 pub(super) struct Shared {
     pub(super) settings: LoggerBuilder,
     pub(super) mode: Mode,
@@ -54,6 +57,8 @@ pub(super) struct State {
     /// `frames_passed` at a ring's last good save.
     saved_at: Option<u64>,
     saves_tried: u64,
+    /// How many saves failed requests have set off, and when the last was.
+    failure_saves: (u32, Option<Instant>),
 }
 
 impl State {
@@ -80,10 +85,18 @@ impl Shared {
     pub(super) fn new(output: Output, settings: LoggerBuilder) -> Self {
         let state = State { disk_size_bytes: settings.header.disk_size_bytes, ..State::default() };
         let mode = settings.header.mode.unwrap_or_default();
+        let segment_bytes = settings
+            .rotation
+            .and_then(|limits| limits.segment_bytes.try_into().ok())
+            .unwrap_or(usize::MAX);
         Self {
             mode,
-            // Small frames let a small ring or buffer be used nearly to the byte.
-            frame_bytes: if mode == Mode::Direct { 0 } else { settings.buffer_bytes / 16 },
+            // Small frames let a small ring, buffer or segment be used nearly to the byte.
+            frame_bytes: if mode == Mode::Direct {
+                0
+            } else {
+                settings.buffer_bytes.min(segment_bytes) / 16
+            },
             settings,
             epoch: Instant::now(),
             state: Mutex::new(state),
@@ -267,6 +280,21 @@ impl Shared {
         }
     }
 
+    /// A disk that fails every request must not fill the log's disk with saves.
+    #[cold]
+    pub(super) fn save_after_failure(&self) {
+        let mut state = self.state();
+        let (count, last) = state.failure_saves;
+        if count < MOST_FAILURE_SAVES
+            && last.is_none_or(|last| last.elapsed() >= FAILURE_SAVE_INTERVAL)
+        {
+            state.failure_saves = (count + 1, Some(Instant::now()));
+            drop(state);
+            // The error is kept.
+            let _ = self.commit(false);
+        }
+    }
+
     /// Writes and syncs all that has been logged, and with `close` ends the log.
     pub(super) fn commit(&self, close: bool) -> Result<()> {
         let (mut state, mut output) = self.lock_both();
@@ -287,13 +315,13 @@ impl Shared {
                 }
                 outcome = if close { output.close() } else { Ok(()) };
             }
-            let file = output.file();
+            let files = output.unsynced_files();
             if close {
                 output.release();
             }
             // A sync can be slow, and frames may go on being written during it.
             drop(output);
-            outcome = outcome.and(file.map_or(Ok(()), |file| file.sync()));
+            outcome = outcome.and(files.iter().try_for_each(|file| file.sync()));
             state = self.state();
         }
         outcome.unwrap_or_else(|error| state.keep_error(error));
@@ -322,6 +350,7 @@ impl Shared {
         if !is_first {
             output.begin_next_file()?;
         }
+        ring.carried.size_bytes.map(|size_bytes| output.set_disk_size(size_bytes)).transpose()?;
         ring.save(|frame| output.write(frame))?;
         output.close()?;
         let mut state = self.state();

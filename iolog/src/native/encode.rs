@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use super::index::{Summary, mark_bits};
 use super::varint::{put, zigzag};
 use super::{pairs, tags};
-use crate::contexts::ContextChange;
+use crate::carried::Change;
 use crate::{Body, Complete, Content, Error, Event, ExitStatus, Extent, Flags, Op, Result};
 
 /// A frame is full when its events or both sections together reach these sizes.
@@ -32,7 +32,8 @@ pub(crate) struct FrameBuilder {
     pub(super) summary: Summary,
     previous_time_ns: u64,
     previous_id: u64,
-    context_changes: Vec<ContextChange>,
+    /// What its events mean for the frames after it, should those come to stand alone.
+    pub(crate) changes: Vec<Change>,
 }
 
 impl FrameBuilder {
@@ -50,17 +51,13 @@ impl FrameBuilder {
         self.events.len() >= FULL_EVENT_BYTES || self.size_bytes() >= FULL_BYTES
     }
 
-    pub(crate) fn context_changes(&self) -> &[ContextChange] {
-        &self.context_changes
-    }
-
     /// Empties the frame. It keeps its memory, unless a huge payload stretched that.
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.events.clear();
         self.payloads.clear();
         self.payloads.shrink_to(16 * FULL_BYTES);
-        self.context_changes.clear();
+        self.changes.clear();
         (self.base_time_ns, self.summary) = (None, Summary::default());
         (self.previous_time_ns, self.previous_id) = (0, 0);
     }
@@ -124,7 +121,7 @@ impl FrameBuilder {
                 self.record(time_ns, record_type, unknown.data);
             }
         }
-        self.context_changes.extend(ContextChange::of(&event.body));
+        self.changes.extend(Change::of(&event.body));
         Ok(())
     }
 

@@ -46,6 +46,14 @@ impl FramesOut {
         })
     }
 
+    pub(crate) fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    pub(crate) fn has_events(&self) -> bool {
+        self.index.totals.events > 0
+    }
+
     /// Writes a frame, unless it is empty.
     pub(crate) fn write(&mut self, out: &mut dyn Write, frame: &FrameBuilder) -> io::Result<()> {
         if frame.event_count() == 0 {

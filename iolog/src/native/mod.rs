@@ -10,6 +10,7 @@ mod index;
 mod pairs;
 mod reader;
 mod section;
+pub(crate) mod segments;
 mod tags;
 mod varint;
 mod writer;
@@ -19,6 +20,7 @@ pub use file_header::is_native;
 pub(crate) use frames_out::FramesOut;
 pub use index::Totals;
 pub use reader::{Peek, Reader};
+pub use segments::Segments;
 pub use writer::Writer;
 
 use std::io::{self, Read};

@@ -99,6 +99,7 @@ impl Planner {
         scan: Option<&mut Survey>,
         gate: Gate,
     ) -> Self {
+        let has_base = iolog::Fingerprint::of_base(header).is_some_and(|base| !base.is_blank());
         let has_payloads = scan
             .as_ref()
             .map_or(header.read_payload != Payload::None, |scan| scan.has_read_payloads);
@@ -110,7 +111,7 @@ impl Planner {
             timeline: Timeline::new(&options),
             certainty: Certainty::new(has_payloads && !options.remap.moves_requests()),
             lacks_base: options.prefill
-                || (options.new_target && (header.cut || options.window.starts_late())),
+                || (options.new_target && (header.cut || options.window.starts_late() || has_base)),
             options,
             open: Pairing::new(),
             open_inside: 0,

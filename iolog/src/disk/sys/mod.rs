@@ -33,6 +33,16 @@ pub(crate) fn keep_private(options: &mut OpenOptions) {
     options.mode(0o600);
 }
 
+#[cfg(unix)]
+pub(crate) fn file_number(metadata: &std::fs::Metadata) -> u64 {
+    std::os::unix::fs::MetadataExt::ino(metadata)
+}
+
+#[cfg(not(unix))]
+pub(crate) fn file_number(_: &std::fs::Metadata) -> u64 {
+    0
+}
+
 #[cfg(not(unix))]
 pub(super) fn is_block_device(_: FileType) -> bool {
     false

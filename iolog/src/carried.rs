@@ -1,0 +1,54 @@
+//! What a later part of a log must be told of the part before it.
+
+use std::collections::BTreeMap;
+
+use crate::{Body, Context, Event};
+
+/// Processes that end unseen would grow the table for good, so the oldest are forgotten.
+const MOST_CONTEXTS: usize = 65_536;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Carried {
+    contexts: BTreeMap<u32, Context>,
+    /// The disk's size, once a resize has changed it.
+    pub(crate) size_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    Context(Context),
+    Exit { pid: u32 },
+    Resized { size_bytes: u64 },
+}
+
+impl Change {
+    /// A completion does not hold its new size, so only a logger can tell of a resize.
+    #[inline]
+    pub(crate) fn of(body: &Body<'_>) -> Option<Self> {
+        match body {
+            Body::Context(context) => Some(Self::Context((*context).clone())),
+            Body::Exit(exit) => Some(Self::Exit { pid: exit.pid }),
+            _ => None,
+        }
+    }
+}
+
+impl Carried {
+    pub(crate) fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Context(context) => {
+                self.contexts.insert(context.id, context.clone());
+                if self.contexts.len() > MOST_CONTEXTS {
+                    self.contexts.pop_first();
+                }
+            }
+            Change::Exit { pid } => self.contexts.retain(|_, kept| kept.pid != Some(*pid)),
+            Change::Resized { size_bytes } => self.size_bytes = Some(*size_bytes),
+        }
+    }
+
+    /// The contexts in use, to be logged again.
+    pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        self.contexts.values().map(|context| Event::new(None, Body::Context(context)))
+    }
+}

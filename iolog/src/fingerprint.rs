@@ -1,0 +1,141 @@
+//! A cheap summary of an image, for telling whether it is the one that a recording began with.
+
+use std::fs::File;
+use std::{fmt, io};
+
+use crate::disk::is_zero;
+use crate::{Disk, Extent, Flags, Header, digest};
+
+pub(crate) const METADATA_KEY: &str = "iolog.base";
+
+const BLOCK_BYTES: u64 = 4096;
+const PIECE_BYTES: u64 = 1 << 20;
+/// A disk with no more data than this is read whole.
+const MOST_WHOLE_BYTES: u64 = 256 << 20;
+/// Of any other, both ends are read, and samples spread between them.
+const END_BYTES: u64 = 4 << 20;
+const SAMPLES: u64 = 1024;
+const SAMPLE_BYTES: u64 = 16 << 10;
+
+/// A cheap summary of a disk's contents, whatever its format and wherever it has holes.
+///
+/// It covers every byte of a disk that holds up to 256 MiB of data, and 24 MiB of samples of any other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    is_sampled: bool,
+    size_bytes: u64,
+    /// 0 if all that was read is zeros.
+    hash: u64,
+    /// The file that was sampled, and when it had last been changed.
+    file: Option<(String, String)>,
+}
+
+impl Fingerprint {
+    /// Reads `disk`. Give `file` if that is where it lies: samples can miss a change, and the
+    /// file's time then still shows it.
+    pub fn of(disk: &dyn Disk, file: Option<&File>) -> io::Result<Self> {
+        let size_bytes = disk.size_bytes();
+        let (mut rest, mut data_bytes) = (Extent::new(0, size_bytes), 0);
+        while data_bytes <= MOST_WHOLE_BYTES
+            && let Some(data) = disk.find_data(rest)?
+        {
+            data_bytes += data.length_bytes;
+            rest = Extent::between(data.end_bytes(), size_bytes);
+        }
+        let is_sampled = data_bytes > MOST_WHOLE_BYTES;
+        let file = file.filter(|_| is_sampled).and_then(stamp);
+        Ok(Self { is_sampled, size_bytes, hash: hash(disk, size_bytes, is_sampled)?, file })
+    }
+
+    /// The one in a log's header, if it has one that this release can read.
+    pub fn of_base(header: &Header) -> Option<Self> {
+        let mut words = header.metadata_value(METADATA_KEY)?.split(' ');
+        let is_sampled =
+            ["whole", "sampled"].iter().position(|method| Some(*method) == words.clone().next())?
+                == 1;
+        let (size_bytes, hash) =
+            (words.nth(1)?.parse().ok()?, u64::from_str_radix(words.next()?, 16).ok()?);
+        let file = words.next().map(str::to_owned).zip(words.next().map(str::to_owned));
+        Some(Self { is_sampled, size_bytes, hash, file })
+    }
+
+    /// Whether all that it covers was zeros.
+    pub fn is_blank(&self) -> bool {
+        self.hash == 0
+    }
+
+    /// Whether `disk` seems to begin with the same bytes. It may be longer.
+    pub fn matches(&self, disk: &dyn Disk, file: Option<&File>) -> io::Result<bool> {
+        let stamps = self.file.clone().zip(file.and_then(stamp));
+        let has_changed = stamps.is_some_and(|(then, now)| then.0 == now.0 && then.1 != now.1);
+        Ok(!has_changed && hash(disk, self.size_bytes, self.is_sampled)? == self.hash)
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {} {:016x}",
+            if self.is_sampled { "sampled" } else { "whole" },
+            self.size_bytes,
+            self.hash
+        )?;
+        self.file.iter().try_for_each(|(identity, changed)| write!(f, " {identity} {changed}"))
+    }
+}
+
+/// Which regular file it is, and when it was last changed. A new file can get an old one's number,
+/// but not its time of birth.
+fn stamp(file: &File) -> Option<(String, String)> {
+    let metadata = file.metadata().ok().filter(|metadata| metadata.is_file())?;
+    let ns = |time: io::Result<std::time::SystemTime>| {
+        Some(time.ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos())
+    };
+    Some((
+        format!("{}:{}", crate::disk::file_number(&metadata), ns(metadata.created()).unwrap_or(0)),
+        ns(metadata.modified())?.to_string(),
+    ))
+}
+
+fn hash(disk: &dyn Disk, size_bytes: u64, is_sampled: bool) -> io::Result<u64> {
+    let in_blocks = |offset_bytes: u64| offset_bytes - offset_bytes % BLOCK_BYTES;
+    let mut extents = vec![Extent::new(0, size_bytes)];
+    if is_sampled {
+        extents = (1..SAMPLES)
+            .map(|index| Extent::new(in_blocks(size_bytes / SAMPLES * index), SAMPLE_BYTES))
+            .collect();
+        extents.extend([
+            Extent::new(0, END_BYTES),
+            Extent::between(in_blocks(size_bytes.saturating_sub(END_BYTES)), size_bytes),
+        ]);
+    }
+    let (mut hash, mut buffer) = (0u64, Vec::new());
+    for extent in extents {
+        let mut rest = Extent::between(
+            extent.offset_bytes,
+            extent.end_bytes().min(size_bytes).min(disk.size_bytes()),
+        );
+        while let Some(data) = disk.find_data(rest)? {
+            let end_bytes = data
+                .end_bytes()
+                .checked_next_multiple_of(BLOCK_BYTES)
+                .unwrap_or(u64::MAX)
+                .min(rest.end_bytes());
+            for piece in
+                Extent::between(in_blocks(data.offset_bytes), end_bytes).blocks(PIECE_BYTES)
+            {
+                buffer.resize(piece.length_bytes as usize, 0);
+                disk.read_at(piece.offset_bytes, &mut buffer, Flags::NONE)?;
+                for block in
+                    piece.blocks(BLOCK_BYTES).filter(|block| !is_zero(&buffer[block.within(piece)]))
+                {
+                    let words = [hash, block.offset_bytes, digest(&buffer[block.within(piece)])];
+                    hash = digest(words.map(u64::to_le_bytes).as_flattened()) | 1;
+                }
+            }
+            rest = Extent::between(end_bytes, rest.end_bytes());
+        }
+    }
+    Ok(hash)
+}

@@ -1,0 +1,60 @@
+//! Keeps a long recording in bounded space, as numbered files of which the oldest go.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::log_file::LogFile;
+use crate::carried::Carried;
+use crate::native::segments;
+use crate::{Error, Header, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) segment_bytes: u64,
+    pub(super) keep: usize,
+}
+
+pub(super) struct Rotation {
+    pub(super) limits: Limits,
+    /// As it stands after the last frame written.
+    pub(super) carried: Carried,
+    stem: PathBuf,
+    /// The numbers of the segments on disk, oldest first, those of earlier runs included.
+    numbers: VecDeque<u64>,
+}
+
+impl Rotation {
+    pub(super) fn new(stem: &Path, limits: Limits) -> Result<Self> {
+        if stem.symlink_metadata().is_ok() {
+            let message = "a log that is not rotated has this name, and would hide the segments";
+            return Err(Error::refused(message).at(stem.display()));
+        }
+        let numbers =
+            segments::numbers(stem).map_err(|error| Error::from(error).at(stem.display()))?;
+        Ok(Self {
+            limits,
+            carried: Carried::default(),
+            stem: std::path::absolute(stem)?,
+            numbers: numbers.into(),
+        })
+    }
+
+    /// Makes the next segment, and only then removes those that are too old.
+    pub(super) fn next_file(&mut self, header: &Header) -> Result<LogFile> {
+        let number = self.numbers.back().map_or(1, |last| last.saturating_add(1));
+        let file = LogFile::create(&segments::path(&self.stem, number), header, false)?;
+        self.numbers.push_back(number);
+        for old in self.numbers.drain(..self.numbers.len().saturating_sub(self.limits.keep)) {
+            let path = segments::path(&self.stem, old);
+            match fs::remove_file(&path) {
+                // Its user may have moved it somewhere safe.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(Error::from(error).at(path.display()));
+                }
+                _ => {}
+            }
+        }
+        Ok(file)
+    }
+}

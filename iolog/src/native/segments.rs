@@ -1,0 +1,156 @@
+//! Reads the numbered files of a rotated log as one log.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::{Body, End, Error, Event, Gap, Header, Reader, Result, Sequencer, Source};
+
+/// Six digits or more, which also tells a segment from a ring's save.
+pub(crate) fn path(stem: &Path, number: u64) -> PathBuf {
+    stem.with_added_extension(format!("{number:06}"))
+}
+
+/// The numbers of the segments of `stem` that exist, in order.
+pub(crate) fn numbers(stem: &Path) -> io::Result<Vec<u64>> {
+    let stem = std::path::absolute(stem)?;
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(stem.parent().unwrap_or(&stem))? {
+        let found = entry?.path();
+        let number = found.extension().and_then(|digits| digits.to_str()?.parse().ok());
+        numbers.extend(number.filter(|&number| path(&stem, number) == found));
+    }
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// Reads a [rotated](crate::LoggerBuilder::rotate) log as one.
+///
+/// There is a gap wherever segments are missing, and where a logger was restarted. After a restart,
+/// times and ids go on from those before it.
+pub struct Segments {
+    files: Vec<(u64, PathBuf)>,
+    /// The index of the file that `reader` has.
+    index: usize,
+    reader: Reader<File>,
+    header: Header,
+    sequencer: Sequencer,
+    gap_is_due: bool,
+    wants_payloads: bool,
+    time_shift_ns: u64,
+    id_shift: u64,
+    highest_id: u64,
+}
+
+impl Segments {
+    /// Opens the segments of the log that was created as `stem`. `None` if there are none.
+    pub fn open(stem: impl AsRef<Path>) -> Result<Option<Self>> {
+        let stem = stem.as_ref();
+        let mut files: Vec<_> =
+            numbers(stem)?.into_iter().map(|number| (number, path(stem, number))).collect();
+        // A logger that is killed as it begins a segment leaves it empty.
+        files.retain(|(_, path)| !path.metadata().is_ok_and(|metadata| metadata.len() == 0));
+        if files.is_empty() { Ok(None) } else { Self::of(files).map(Some) }
+    }
+
+    /// The same segments from their beginning, without any that have come since.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::of(self.files.clone())
+    }
+
+    /// Their paths, oldest first.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|file| file.1.as_path())
+    }
+
+    fn of(files: Vec<(u64, PathBuf)>) -> Result<Self> {
+        let reader = Reader::open(&files[0].1)?;
+        let mut header = reader.header().clone();
+        for (_, path) in &files[1..] {
+            let later = Reader::open(path)?.header().clone();
+            if later.digest_block != header.digest_block {
+                let message =
+                    "its digest blocks differ from those before it; read the segments one by one";
+                return Err(Error::invalid(message).at(path.display()));
+            }
+            header.read_payload = header.read_payload.max(later.read_payload);
+            header.write_payload = header.write_payload.max(later.write_payload);
+        }
+        // What came before was lost rather than cut away.
+        let gap_is_due = std::mem::take(&mut header.cut) || files[0].0 > 1;
+        let sequencer = Sequencer::new(&header);
+        Ok(Self {
+            files,
+            index: 0,
+            reader,
+            header,
+            sequencer,
+            gap_is_due,
+            wants_payloads: true,
+            time_shift_ns: 0,
+            id_shift: 0,
+            highest_id: 0,
+        })
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        while self.index + 1 < self.files.len()
+            && self.reader.peek().map_err(|e| e.at(self.files[self.index].1.display()))?.is_none()
+        {
+            let ((before, _), (number, path)) =
+                (&self.files[self.index], &self.files[self.index + 1]);
+            let mut next = Reader::open(path)?;
+            let began_ns = next.header().start_unix_ns;
+            let is_restart = began_ns != self.reader.header().start_unix_ns;
+            self.gap_is_due |=
+                is_restart || number - before > 1 || self.reader.end() != Some(End::Clean);
+            if is_restart {
+                self.time_shift_ns = began_ns
+                    .zip(self.header.start_unix_ns)
+                    .map_or(0, |(now, first)| now.saturating_sub(first));
+                self.id_shift = self.highest_id;
+            }
+            if !self.wants_payloads {
+                next.skip_payloads();
+            }
+            (self.reader, self.index) = (next, self.index + 1);
+        }
+        Ok(())
+    }
+}
+
+impl Source for Segments {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        self.advance()?;
+        let in_file = |error: Error| error.at(self.files[self.index].1.display());
+        let mut event = Event::new(None, Body::Gap(Gap::new(None)));
+        if !std::mem::take(&mut self.gap_is_due) {
+            let Some(next) = self.reader.next_event().map_err(in_file)? else { return Ok(None) };
+            event = Event::new(
+                next.time_ns.map(|time_ns| time_ns.saturating_add(self.time_shift_ns)),
+                next.body,
+            );
+        }
+        if let Body::Start(crate::Start { id, .. }) | Body::Complete(crate::Complete { id, .. }) =
+            &mut event.body
+        {
+            *id = id.wrapping_add(self.id_shift);
+            self.highest_id = self.highest_id.max(*id);
+        }
+        self.sequencer.admit(&mut event).map_err(in_file)?;
+        Ok(Some(event))
+    }
+
+    fn end(&self) -> Option<End> {
+        self.reader.end().filter(|_| self.index + 1 == self.files.len())
+    }
+
+    fn skip_payloads(&mut self) {
+        self.wants_payloads = false;
+        self.reader.skip_payloads();
+    }
+}
