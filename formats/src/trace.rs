@@ -296,7 +296,12 @@ impl Source for Trace {
 
     #[inline]
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
-        self.source.next_event().map_err(|error| self.origin.explain(error))
+        // Changed in place, because `map_err` would copy every event.
+        let mut next = self.source.next_event();
+        if let Err(error) = &mut next {
+            *error = self.origin.explain(error.clone());
+        }
+        next
     }
 
     fn end(&self) -> Option<End> {

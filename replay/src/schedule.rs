@@ -34,6 +34,22 @@ struct Footprint {
 }
 
 impl Footprint {
+    /// A free slot's. It holds up only a resize, which waits for any job in flight anyway.
+    const NONE: Self = Self {
+        kind: OpKind::Read,
+        span: Extent::new(0, 0),
+        number: 0,
+        completed_at: u64::MAX,
+        queue: 0,
+        is_sync: false,
+        memory_bytes: 0,
+    };
+
+    #[inline]
+    fn is_barrier(&self) -> bool {
+        self.is_sync || matches!(self.kind, OpKind::Flush | OpKind::Resize)
+    }
+
     #[inline]
     fn of(job: &Job) -> Self {
         let (op, facts) = (job.action.op(), &job.facts);
@@ -73,7 +89,7 @@ impl Footprint {
 
 /// Goes back to the scheduler with a job's report.
 pub(crate) struct Ticket {
-    serial: u64,
+    slot: usize,
     due: Option<Instant>,
 }
 
@@ -90,12 +106,18 @@ pub(crate) struct Scheduler<'a> {
     pub(crate) control: &'a Control,
     logger: Option<&'a Logger>,
     closed_loop: bool,
-    depth: usize,
     batch: VecDeque<Item>,
     ending: Option<Ending>,
-    in_flight: Vec<(u64, Footprint)>,
+    /// As many as the depth.
+    slots: Vec<Footprint>,
+    /// For each slot, its first byte and its end, or zeros while it is free. Kept apart so that the usual
+    /// search touches little memory.
+    spans: Vec<[u64; 2]>,
+    free_slots: Vec<usize>,
+    /// How many jobs in flight can hold up one that they do not overlap.
+    barriers: usize,
     in_flight_bytes: u64,
-    issued: u64,
+
     epoch: Option<Instant>,
     /// In a closed loop, the moment from which the next job's think time counts.
     thinking_since: Option<Instant>,
@@ -117,12 +139,14 @@ impl<'a> Scheduler<'a> {
             control,
             logger,
             closed_loop: matches!(pace, Pace::ClosedLoop(_)),
-            depth,
             batch: VecDeque::new(),
             ending: None,
-            in_flight: Vec::with_capacity(depth),
+            slots: vec![Footprint::NONE; depth],
+            spans: vec![[0; 2]; depth],
+            free_slots: (0..depth).rev().collect(),
+            barriers: 0,
             in_flight_bytes: 0,
-            issued: 0,
+
             epoch: None,
             thinking_since: None,
             finished: BinaryHeap::new(),
@@ -131,11 +155,11 @@ impl<'a> Scheduler<'a> {
     }
 
     pub(crate) fn in_flight(&self) -> usize {
-        self.in_flight.len()
+        self.slots.len() - self.free_slots.len()
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.in_flight.len() < self.depth
+        !self.free_slots.is_empty()
     }
 
     /// Once the target has failed a request, the rest of the log would be replayed on a wrong image.
@@ -174,17 +198,24 @@ impl<'a> Scheduler<'a> {
                 },
             }
         }
-        if self.in_flight.is_empty() { Next::Done } else { Next::WaitForCompletion }
+        if self.in_flight() == 0 { Next::Done } else { Next::WaitForCompletion }
     }
 
     #[inline]
     fn must_wait(&self, next: &Footprint) -> bool {
+        if self.in_flight() == 0 {
+            return false;
+        }
         // Larger jobs get a smaller share, since the planner then holds more too.
-        let has_memory = self.in_flight_bytes + 3 * next.memory_bytes <= IN_FLIGHT_BYTES
-            || self.in_flight.is_empty();
-        !self.has_room()
-            || !has_memory
-            || self.in_flight.iter().any(|flight| flight.1.holds_up(next, self.closed_loop))
+        if !self.has_room() || self.in_flight_bytes + 3 * next.memory_bytes > IN_FLIGHT_BYTES {
+            return true;
+        }
+        let (start, end) = (next.span.offset_bytes, next.span.end_bytes());
+        // Without branches, since each would be a coin toss.
+        let overlaps =
+            self.spans.iter().fold(false, |any, span| any | ((span[0] < end) & (start < span[1])));
+        (overlaps || self.closed_loop || self.barriers > 0 || next.is_barrier())
+            && self.slots.iter().any(|flight| flight.holds_up(next, self.closed_loop))
     }
 
     #[inline]
@@ -204,13 +235,17 @@ impl<'a> Scheduler<'a> {
 
     #[inline]
     fn issue(&mut self, job: Job, footprint: Footprint, due: Option<Instant>) -> Next {
-        self.issued += 1;
-        self.in_flight.push((self.issued, footprint));
+        let Some(slot) = self.free_slots.pop() else {
+            unreachable!("a job waits until there is room")
+        };
+        (self.slots[slot], self.spans[slot]) =
+            (footprint, [footprint.span.offset_bytes, footprint.span.end_bytes()]);
+        self.barriers += usize::from(footprint.is_barrier());
         self.in_flight_bytes += footprint.memory_bytes;
         self.thinking_since = self.thinking_since.max(due);
         self.tally.issue(&job);
         self.control.requests.store(self.tally.requests(), Relaxed);
-        Next::Issue(job, Ticket { serial: self.issued, due })
+        Next::Issue(job, Ticket { slot, due })
     }
 
     fn pass(&mut self, note: &Note) {
@@ -223,9 +258,11 @@ impl<'a> Scheduler<'a> {
 
     #[inline]
     pub(crate) fn finish(&mut self, job: &Job, ticket: Ticket, report: Report) {
-        if let Some(at) = self.in_flight.iter().position(|flight| flight.0 == ticket.serial) {
-            self.in_flight_bytes -= self.in_flight.swap_remove(at).1.memory_bytes;
-        }
+        let footprint = std::mem::replace(&mut self.slots[ticket.slot], Footprint::NONE);
+        self.spans[ticket.slot] = [0; 2];
+        self.free_slots.push(ticket.slot);
+        self.barriers -= usize::from(footprint.is_barrier());
+        self.in_flight_bytes -= footprint.memory_bytes;
         if let Some(completed_at) = job.facts.completed_at.get().filter(|_| self.closed_loop) {
             self.finished.push(Reverse((completed_at, report.finished)));
         }

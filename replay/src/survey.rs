@@ -153,20 +153,22 @@ impl Surveyor {
         match &event.body {
             Body::Start(start) if place != Place::After => {
                 let (kind, is_inside) = (start.op.kind(), place == Place::Inside);
-                let extents =
-                    start.op.extents().iter().map(|&extent| self.options.remap.apply(extent));
-                let extent = match start.op {
-                    Op::Resize { size_bytes } => Extent::new(0, size_bytes),
-                    _ => extents
-                        .clone()
-                        .max_by_key(|e| (!e.is_empty(), e.end_bytes()))
-                        .unwrap_or_default(),
+                let moved = |&extent: &Extent| self.options.remap.apply(extent);
+                let [extent, least_aligned] = match (start.op, start.op.extents()) {
+                    (Op::Resize { size_bytes }, _) => [Extent::new(0, size_bytes); 2],
+                    (_, [only]) => [moved(only); 2],
+                    (_, ranges) => [
+                        ranges
+                            .iter()
+                            .map(moved)
+                            .max_by_key(|range| (!range.is_empty(), range.end_bytes())),
+                        ranges.iter().map(moved).min_by_key(|&range| zero_bits(range)),
+                    ]
+                    .map(Option::unwrap_or_default),
                 };
                 let pending = Pending {
                     example: Example { id: start.id, number: event.number, kind, extent },
-                    least_aligned: extents
-                        .min_by_key(|&extent| zero_bits(extent))
-                        .unwrap_or_default(),
+                    least_aligned,
                     position_bytes,
                     is_inside,
                     has_data: matches!(start.content, Content::Data(_)),
@@ -204,7 +206,7 @@ impl Surveyor {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, pending: Pending, outcome: Outcome) {
         let (survey, options) = (&mut self.survey, &self.options);
         let Pending { mut example, mut least_aligned, .. } = pending;

@@ -140,7 +140,7 @@ impl State {
     #[inline]
     fn take(&mut self, line: &Line<'_>) -> Result<Option<Request>> {
         let &Line { stamp_us, file, action, extent } = line;
-        if !self.devices.is_chosen(file) && file.iter().any(u8::is_ascii_whitespace) {
+        if file.iter().any(u8::is_ascii_whitespace) && !self.devices.is_chosen(file) {
             self.check_spaced_name(line)?;
         }
         let time_ns = self.clock.time_ns(stamp_us)?;

@@ -42,7 +42,7 @@ pub(super) fn header(text: &[u8]) -> Option<Result<Version>> {
 }
 
 /// Reads from both ends, because fio writes a name with spaces as it is.
-#[inline]
+#[inline(always)]
 pub(super) fn parse(text: &[u8], version: Version) -> Option<Line<'_>> {
     let (stamp_us, rest) = match version {
         Version::Two => (None, text),

@@ -149,7 +149,8 @@ impl Flight<'_, '_> {
             let wait = match self.scheduler.next() {
                 Next::Issue(job, ticket) => {
                     self.begin(job, ticket)?;
-                    continue;
+                    // At once: gathering a batch would leave the device idle meanwhile.
+                    None
                 }
                 Next::WaitUntil(due) => clock::sleep_before(due),
                 Next::WaitForCompletion => Some(clock::LONGEST_WAIT),
