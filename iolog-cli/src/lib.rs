@@ -4,6 +4,8 @@ mod args;
 mod commands;
 mod console;
 mod signals;
+#[cfg(target_os = "linux")]
+mod template;
 mod units;
 
 use std::io::ErrorKind;

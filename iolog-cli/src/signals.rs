@@ -1,4 +1,4 @@
-//! The first Ctrl-C asks for an orderly stop, and the second ends the process.
+//! What signals do. The first Ctrl-C asks for an orderly stop, and the second ends the process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -29,4 +29,54 @@ impl Interrupt {
             .filter(|&signal| signal > 0)
             .map(|signal| 128 + signal)
     }
+}
+
+/// From now on, signals become orders to a recorder.
+///
+/// With a command, they are passed on and the recorder outlives it. SIGUSR1 is the recorder's own.
+#[cfg(target_os = "linux")]
+pub(crate) fn give_orders(
+    orders: std::sync::mpsc::Sender<iolog_capture::Order>,
+    has_command: bool,
+) -> Result<()> {
+    use iolog_capture::Order;
+    use signal_hook::consts::{SIGCHLD, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ};
+    use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
+
+    // SIGXFSZ is caught so that a log that passes a size limit is an error and not our death.
+    let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD, SIGXFSZ];
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(
+        wanted.into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)),
+    )?;
+    std::thread::Builder::new().name("iolog-signals".into()).spawn(move || {
+        let mut is_stopping = false;
+        for signal in &mut signals {
+            // A terminal's keys have reached the whole process group already.
+            let is_from_keys = matches!(signal.si_signo, SIGINT | SIGQUIT) && signal.si_code > 0;
+            let order = match signal.si_signo {
+                SIGUSR1 => Order::Commit,
+                SIGCHLD | SIGXFSZ => Order::Look,
+                _ if has_command && is_from_keys => Order::Look,
+                number if has_command => Order::Signal(number),
+                SIGUSR2 => Order::Look,
+                number if std::mem::replace(&mut is_stopping, true) => {
+                    signal_hook::low_level::exit(128 + number)
+                }
+                _ => Order::Stop,
+            };
+            // Once the recorder has ended, there is nothing left to order.
+            let _ = orders.send(order);
+        }
+    })?;
+    Ok(())
+}
+
+/// Whether we were started with it ignored, as by `nohup`.
+#[cfg(target_os = "linux")]
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }

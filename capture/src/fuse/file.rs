@@ -7,7 +7,7 @@ use std::sync::Arc;
 use iolog::{Disk, Extent, Flags};
 
 use super::options::Warn;
-use super::range_lock::{Access, Claim, RangeLock};
+use crate::ranges::{Access, Claim, Ranges};
 
 /// What `fallocate` is to do with a range.
 #[derive(Clone, Copy)]
@@ -21,13 +21,13 @@ pub(super) enum Space {
 /// A resize claims every byte, so the size holds still under any claim.
 pub(super) struct DiskFile {
     disk: Arc<dyn Disk>,
-    ranges: RangeLock,
+    ranges: Ranges,
     warn: Warn,
 }
 
 impl DiskFile {
     pub(super) fn new(disk: Arc<dyn Disk>, warn: Warn) -> Self {
-        Self { disk, ranges: RangeLock::default(), warn }
+        Self { disk, ranges: Ranges::default(), warn }
     }
 
     pub(super) fn size_bytes(&self) -> io::Result<u64> {
@@ -35,7 +35,7 @@ impl DiskFile {
     }
 
     pub(super) fn read(&self, extent: Extent, flags: Flags) -> io::Result<Vec<u8>> {
-        let _claim = self.ranges.claim(extent, Access::Read);
+        let _claim = self.ranges.acquire(extent, Access::Read);
         let Some(extent) = self.clip(extent)? else { return Ok(Vec::new()) };
         let mut data = vec![0; extent.length_bytes as usize];
         self.call(|disk| disk.read_at(extent.offset_bytes, &mut data, flags))?;
@@ -56,7 +56,7 @@ impl DiskFile {
     }
 
     pub(super) fn resize(&self, size_bytes: u64, flags: Flags) -> io::Result<()> {
-        let _claim = self.ranges.claim(Extent::ALL, Access::Change);
+        let _claim = self.ranges.acquire(Extent::ALL, Access::Change);
         self.call(|disk| disk.resize(size_bytes, flags))
     }
 
@@ -68,7 +68,7 @@ impl DiskFile {
         flags: Flags,
     ) -> io::Result<()> {
         let _claim = if keep_size {
-            self.ranges.claim(extent, Access::Change)
+            self.ranges.acquire(extent, Access::Change)
         } else {
             self.claim_and_grow(extent, flags)?
         };
@@ -84,13 +84,13 @@ impl DiskFile {
     /// Where data next begins, or `None` if there is no more.
     pub(super) fn seek_data(&self, offset_bytes: u64) -> io::Result<Option<u64>> {
         let rest = Extent::between(offset_bytes, u64::MAX);
-        let _claim = self.ranges.claim(rest, Access::Read);
+        let _claim = self.ranges.acquire(rest, Access::Read);
         Ok(self.find_data(rest)?.map(|data| data.offset_bytes))
     }
 
     /// Where a hole next begins, the end being one, or `None` from the end on.
     pub(super) fn seek_hole(&self, offset_bytes: u64) -> io::Result<Option<u64>> {
-        let _claim = self.ranges.claim(Extent::between(offset_bytes, u64::MAX), Access::Read);
+        let _claim = self.ranges.acquire(Extent::between(offset_bytes, u64::MAX), Access::Read);
         if offset_bytes >= self.size_bytes()? {
             return Ok(None);
         }
@@ -114,12 +114,12 @@ impl DiskFile {
     }
 
     fn claim_and_grow(&self, extent: Extent, flags: Flags) -> io::Result<Claim<'_>> {
-        let claim = self.ranges.claim(extent, Access::Change);
+        let claim = self.ranges.acquire(extent, Access::Change);
         if extent.fits(self.size_bytes()?) {
             return Ok(claim);
         }
         drop(claim);
-        let claim = self.ranges.claim(Extent::ALL, Access::Change);
+        let claim = self.ranges.acquire(Extent::ALL, Access::Change);
         if !extent.fits(self.size_bytes()?) {
             // The new size becomes durable with a FUA write, and not ahead of it.
             self.call(|disk| disk.resize(extent.end_bytes(), flags.with_fua(false)))?;

@@ -50,8 +50,12 @@ mod loops;
 mod mount;
 mod mount_table;
 mod options;
-mod range_lock;
 mod service;
 
 pub use mount::Mount;
 pub use options::MountOptions;
+
+/// Fails if a mount on `folder` would be refused.
+pub(crate) fn check_folder(folder: &std::path::Path) -> iolog::Result<()> {
+    folder::Folder::prepare(folder).map(drop).map_err(|error| error.at(folder.display()))
+}

@@ -21,7 +21,7 @@ use super::socket::Socket;
 const MOST_PATH_BYTES: usize = 107;
 const BACKLOG: i32 = 128;
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     /// Dropped first: while the socket is open, no other file can have its inode number.
     file: Option<SocketFile>,
     socket: OwnedFd,
@@ -29,7 +29,7 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn unix(path: &Path) -> Result<Self> {
+    pub(crate) fn unix(path: &Path) -> Result<Self> {
         let length_bytes = path.as_os_str().len();
         if length_bytes > MOST_PATH_BYTES {
             return Err(Error::invalid(format_args!(
@@ -88,7 +88,7 @@ impl Listener {
     }
 
     /// From now on clients are refused, and not left waiting.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         // It fails only if this was done before.
         let _ = net::shutdown(&self.socket, Shutdown::Both);
         while let Ok(Some(_)) = self.accept() {}

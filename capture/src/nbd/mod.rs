@@ -9,7 +9,6 @@ mod handshake;
 mod listener;
 mod memory;
 mod pace;
-mod ranges;
 mod replies;
 mod server;
 mod service;
@@ -18,15 +17,7 @@ mod supervisor;
 mod transmission;
 mod turns;
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-
+pub(crate) use listener::Listener;
 pub use server::{NbdHandle, NbdServer};
 
-/// No lock is held around the disk or a callback, so a panic there leaves nothing half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn wait<'a, T>(condvar: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
-    condvar.wait(guard).unwrap_or_else(PoisonError::into_inner)
-}
+use crate::sync::{lock, wait};

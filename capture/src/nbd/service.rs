@@ -10,9 +10,9 @@ use iolog::{Disk, Flags};
 
 use super::client::Client;
 use super::memory::Memory;
-use super::ranges::Ranges;
 use super::{handshake, transmission};
 use crate::Origins;
+use crate::ranges::Ranges;
 
 /// One system call can then bring in a whole queue of small writes.
 const INPUT_BYTES: usize = 128 << 10;

@@ -20,6 +20,7 @@ use super::pace::Pace;
 use super::replies::{Answer, Replies};
 use super::service::{Service, has_more};
 use super::turns::{Turn, Turns};
+use crate::ranges::Access;
 
 /// Up to this size a request uses its thread's own buffer, and so never waits for memory.
 const MOST_OWN_BYTES: usize = 64 << 10;
@@ -125,7 +126,8 @@ impl<'a, R: Read + Send, W: Write + Send> Connection<'a, R, W> {
             self.replies.flush();
         }
         // Claimed before the next request can be read, so that overlapping ones keep their order.
-        let claim = self.service.ranges.claim(command.extent, command.kind.is_change());
+        let access = if command.kind.is_change() { Access::Change } else { Access::Read };
+        let claim = self.service.ranges.claim(command.extent, access);
         self.turns.put_down(input, is_slow || claim.may_have_to_wait(), || {
             let builder = thread::Builder::new().name("nbd".into());
             builder.spawn_scoped(scope, || self.work(scope)).is_ok()

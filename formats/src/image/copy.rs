@@ -24,7 +24,7 @@ impl Image {
             let file =
                 output.regular_file().ok_or_else(|| Error::refused("it is not a regular file"))?;
             if !self.as_file().is_some_and(|image| share_blocks(image.file(), file)) {
-                copy_data(self.disk(), file)?;
+                copy_data(self, file)?;
             }
             Ok(output)
         };

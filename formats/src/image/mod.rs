@@ -3,12 +3,12 @@
 mod copy;
 mod sniff;
 
-use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
+use std::{fmt, io};
 
-use iolog::{Disk, Error, FileDisk, FileOptions, Result};
+use iolog::{Disk, Error, Extent, FileDisk, FileOptions, Flags, Result};
 
 use crate::nbd::{self, NbdDisk};
 #[cfg(feature = "qcow2")]
@@ -187,7 +187,7 @@ impl Image {
     }
 
     /// The disk.
-    pub fn disk(&self) -> &dyn Disk {
+    fn disk(&self) -> &dyn Disk {
         match &self.0 {
             Kind::File(file) => file,
             #[cfg(feature = "qcow2")]
@@ -234,12 +234,46 @@ impl Image {
         match self.0 {
             // Closing a device waits for its writeback anyway, but would hide that it failed.
             Kind::File(device) if device.sector_size_bytes().is_some() && device.is_writable() => {
-                Ok(device.flush(iolog::Flags::NONE)?)
+                Ok(device.flush(Flags::NONE)?)
             }
             Kind::File(_) => Ok(()),
             #[cfg(feature = "qcow2")]
             Kind::Qcow2(image) => Ok(image.close()?),
             Kind::Nbd(export) => Ok(export.close()?),
         }
+    }
+}
+
+impl Disk for Image {
+    fn size_bytes(&self) -> u64 {
+        self.disk().size_bytes()
+    }
+
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8], flags: Flags) -> io::Result<()> {
+        self.disk().read_at(offset_bytes, buffer, flags)
+    }
+
+    fn write_at(&self, offset_bytes: u64, data: &[u8], flags: Flags) -> io::Result<()> {
+        self.disk().write_at(offset_bytes, data, flags)
+    }
+
+    fn flush(&self, flags: Flags) -> io::Result<()> {
+        self.disk().flush(flags)
+    }
+
+    fn discard(&self, ranges: &[Extent], flags: Flags) -> io::Result<()> {
+        self.disk().discard(ranges, flags)
+    }
+
+    fn write_zeroes(&self, extent: Extent, may_unmap: bool, flags: Flags) -> io::Result<()> {
+        self.disk().write_zeroes(extent, may_unmap, flags)
+    }
+
+    fn resize(&self, size_bytes: u64, flags: Flags) -> io::Result<()> {
+        self.disk().resize(size_bytes, flags)
+    }
+
+    fn find_data(&self, extent: Extent) -> io::Result<Option<Extent>> {
+        self.disk().find_data(extent)
     }
 }

@@ -34,8 +34,8 @@ fn many_threads_get_the_right_bytes_whatever_is_offered() {
         });
         assert!(Image::options().exists(&uri));
         let (image, model) = (Image::options().open(&uri).unwrap(), MemDisk::new(SIZE_BYTES));
-        workload::run_together(image.disk(), &model, seed, 200);
-        assert_same(image.disk(), &model);
+        workload::run_together(&image, &model, seed, 200);
+        assert_same(&image, &model);
         image.close().unwrap();
         assert!(server.join().unwrap() == model);
     }
@@ -56,7 +56,7 @@ fn requests_are_in_flight_together_and_answered_in_any_order() {
     let image = Image::options().open(&uri).unwrap();
     thread::scope(|scope| {
         for byte in 0..16 {
-            let (disk, extent) = (image.disk(), Extent::new(byte.into(), 1));
+            let (disk, extent) = (&image, Extent::new(byte.into(), 1));
             scope.spawn(move || (0..100).for_each(|_| assert_eq!(contents(disk, extent), [byte])));
         }
     });
@@ -72,10 +72,10 @@ fn what_is_not_offered_is_made_up_for() {
             peer.serve()
         });
         let image = Image::options().open(&uri).unwrap();
-        image.disk().write_zeroes(Extent::new(512, 5120), false, Flags::FUA).unwrap();
-        image.disk().discard(&[Extent::new(500, 524)], Flags::NONE).unwrap();
-        assert!(image.disk().write_at(SIZE_BYTES, &[1], Flags::NONE).is_err());
-        assert!(image.disk().resize(0, Flags::NONE).is_err());
+        image.write_zeroes(Extent::new(512, 5120), false, Flags::FUA).unwrap();
+        image.discard(&[Extent::new(500, 524)], Flags::NONE).unwrap();
+        assert!(image.write_at(SIZE_BYTES, &[1], Flags::NONE).is_err());
+        assert!(image.resize(0, Flags::NONE).is_err());
         image.close().unwrap();
         let requests = server.join().unwrap().into_iter();
         Vec::from_iter(requests.map(|r| (r.command, r.flags, r.offset_bytes, r.length_bytes)))
@@ -102,7 +102,7 @@ fn older_servers_are_asked_by_export_name() {
             peer.serve().len()
         });
         let image = Image::options().open(&uri).unwrap();
-        assert_eq!(contents(image.disk(), Extent::new(3, 2)), [0, 0]);
+        assert_eq!(contents(&image, Extent::new(3, 2)), [0, 0]);
         drop(image);
         assert_eq!(server.join().unwrap(), 1);
     }
@@ -124,8 +124,8 @@ fn a_read_only_export_opens_only_for_reading() {
     let error = Image::options().open(uri.as_ref()).err().unwrap();
     assert!(error.to_string().contains("the export is read-only"), "{error}");
     let image = Image::options().read_only(true).open(uri.as_ref()).unwrap();
-    assert_eq!(contents(image.disk(), Extent::new(0, 1)), [0]);
-    assert!(image.disk().write_at(0, &[1], Flags::NONE).is_err());
+    assert_eq!(contents(&image, Extent::new(0, 1)), [0]);
+    assert!(image.write_at(0, &[1], Flags::NONE).is_err());
     drop(image);
     assert_eq!(server.join().unwrap(), [0, 1]);
 }
@@ -141,10 +141,10 @@ fn a_failed_request_leaves_the_connection_usable() {
         peer.serve()
     });
     let image = Image::options().open(&uri).unwrap();
-    let full = image.disk().write_at(0, &[7], Flags::NONE).unwrap_err();
-    let odd = image.disk().read_at(0, &mut [0], Flags::NONE).unwrap_err();
+    let full = image.write_at(0, &[7], Flags::NONE).unwrap_err();
+    let odd = image.read_at(0, &mut [0], Flags::NONE).unwrap_err();
     assert_eq!([Errno::from(&full), Errno::from(&odd)], [Errno::ENOSPC, Errno::EINVAL]);
-    assert_eq!(contents(image.disk(), Extent::new(0, 1)), [7]);
+    assert_eq!(contents(&image, Extent::new(0, 1)), [7]);
     image.close().unwrap();
     server.join().unwrap();
 }
@@ -211,11 +211,9 @@ fn a_broken_server_fails_every_waiting_and_later_request() {
             peer.stream.read(&mut [0]).ok()
         });
         let image = options_expecting(cause).open(&uri).unwrap();
-        let read = || image.disk().read_at(0, &mut [0; 512], Flags::NONE).unwrap_err();
+        let read = || image.read_at(0, &mut [0; 512], Flags::NONE).unwrap_err();
         let errors = thread::scope(|s| [(); 4].map(|()| s.spawn(read)).map(|t| t.join().unwrap()));
-        for error in
-            errors.into_iter().chain([read(), image.disk().flush(Flags::NONE).unwrap_err()])
-        {
+        for error in errors.into_iter().chain([read(), image.flush(Flags::NONE).unwrap_err()]) {
             assert!(error.to_string().contains(cause), "{error}");
         }
         assert!(image.close().is_err());
@@ -227,7 +225,7 @@ fn a_server_that_stops_reading_fails_a_write() {
     let (uri, server) = listen(|mut peer| (peer.offer(0, 1, u32::MAX), peer));
     let image = Image::options().timeout(SHORT_TIMEOUT).open(&uri).unwrap();
     let data = vec![1; SIZE_BYTES as usize];
-    let write = || image.disk().write_at(0, &data, Flags::NONE).unwrap_err().kind();
+    let write = || image.write_at(0, &data, Flags::NONE).unwrap_err().kind();
     let kinds = thread::scope(|s| [(); 16].map(|()| s.spawn(write)).map(|t| t.join().unwrap()));
     assert_eq!(kinds, [std::io::ErrorKind::TimedOut; 16]);
     server.join().unwrap();

@@ -54,17 +54,17 @@ fn exercise(path: &Path, model: &MemDisk, seed: u64) {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
     for _ in 0..4 {
         let image = Image::options().open(path).unwrap();
-        assert_same(image.disk(), model);
+        assert_same(&image, model);
         for _ in 0..4 {
             let size_bytes = rng.random_range(0..3 * SIZE_BYTES);
-            image.disk().resize(size_bytes, Flags::NONE).unwrap();
+            image.resize(size_bytes, Flags::NONE).unwrap();
             model.resize(size_bytes, Flags::NONE).unwrap();
-            assert_same(image.disk(), model);
-            workload::run(image.disk(), model, Extent::new(0, size_bytes), rng.random(), 80);
+            assert_same(&image, model);
+            workload::run(&image, model, Extent::new(0, size_bytes), rng.random(), 80);
         }
         image.close().unwrap();
     }
-    assert_same(Image::options().read_only(true).open(path).unwrap().disk(), model);
+    assert_same(&Image::options().read_only(true).open(path).unwrap(), model);
 }
 
 #[test]
@@ -111,9 +111,9 @@ fn many_threads_can_share_one_image() {
     for cluster_bytes in [512, 65536] {
         build(path, |builder| builder.cluster_size(cluster_bytes).size(8 * SIZE_BYTES));
         let (image, model) = (Image::options().open(path).unwrap(), MemDisk::new(8 * SIZE_BYTES));
-        workload::run_together(image.disk(), &model, 7, 300);
+        workload::run_together(&image, &model, 7, 300);
         drop(image);
-        assert_same(Image::options().open(path).unwrap().disk(), &model);
+        assert_same(&Image::options().open(path).unwrap(), &model);
     }
 }
 
@@ -124,13 +124,13 @@ fn flushed_and_fua_writes_are_in_the_file_before_it_is_closed() {
     let image = Image::options().create(path, SIZE_BYTES).unwrap();
     let stored = |offset_bytes| {
         let other = Image::options().read_only(true).open(path).unwrap();
-        assert!(other.disk().write_at(offset_bytes, &[9], Flags::NONE).is_err());
-        contents(other.disk(), Extent::new(offset_bytes, 1))
+        assert!(other.write_at(offset_bytes, &[9], Flags::NONE).is_err());
+        contents(&other, Extent::new(offset_bytes, 1))
     };
-    image.disk().write_at(0, &[1], Flags::FUA).unwrap();
+    image.write_at(0, &[1], Flags::FUA).unwrap();
     assert_eq!(stored(0), [1]);
-    image.disk().write_at(500_000, &[2], Flags::NONE).unwrap();
-    image.disk().flush(Flags::NONE).unwrap();
+    image.write_at(500_000, &[2], Flags::NONE).unwrap();
+    image.flush(Flags::NONE).unwrap();
     assert_eq!(stored(500_000), [2]);
 }
 
@@ -143,13 +143,13 @@ fn a_new_image_is_private_locked_and_stays_sparse() {
     assert!(image.can_resize() && image.discard_zeroes() && image.as_file().is_none());
     assert!(Image::options().create(path, 0).is_err());
     assert_refused(path, "locked");
-    assert!(image.disk().read_at(1 << 40, &mut [0], Flags::NONE).is_err());
-    assert!(image.disk().resize(u64::MAX, Flags::NONE).is_err());
+    assert!(image.read_at(1 << 40, &mut [0], Flags::NONE).is_err());
+    assert!(image.resize(u64::MAX, Flags::NONE).is_err());
 
-    image.disk().write_at(1 << 39, &[1], Flags::NONE).unwrap();
-    assert_eq!(image.disk().find_data(Extent::ALL).unwrap(), Some(Extent::new(1 << 39, 65536)));
-    image.disk().discard(&[Extent::new(0, 1 << 40)], Flags::NONE).unwrap();
-    assert_eq!(image.disk().find_data(Extent::ALL).unwrap(), None);
+    image.write_at(1 << 39, &[1], Flags::NONE).unwrap();
+    assert_eq!(image.find_data(Extent::ALL).unwrap(), Some(Extent::new(1 << 39, 65536)));
+    image.discard(&[Extent::new(0, 1 << 40)], Flags::NONE).unwrap();
+    assert_eq!(image.find_data(Extent::ALL).unwrap(), None);
     let metadata = fs::metadata(path).unwrap();
     assert!(metadata.len() < 1 << 20);
     #[cfg(unix)]
@@ -172,7 +172,7 @@ fn files_outside_the_folder_need_permission() {
         overlay(path, backing, format);
         assert_refused(path, "--allow-backing");
         let image = Image::options().allow_any_backing(true).open(path).unwrap();
-        assert_eq!(contents(image.disk(), Extent::new(0, 2)), b"x\0");
+        assert_eq!(contents(&image, Extent::new(0, 2)), b"x\0");
     }
     build(path, |builder| builder.data_file("link".into(), new_file(outside)));
     assert_refused(path, "--allow-backing");
@@ -225,5 +225,5 @@ fn version_2_with_snapshots_keeps_its_size() {
     patch(path, 7, &[2]);
     patch(path, 63, &[1]);
     let image = Image::options().open(path).unwrap();
-    assert!(!image.can_resize() && image.disk().resize(512, Flags::NONE).is_err());
+    assert!(!image.can_resize() && image.resize(512, Flags::NONE).is_err());
 }

@@ -4,6 +4,10 @@ mod check;
 mod convert;
 mod dump;
 mod info;
+#[cfg(target_os = "linux")]
+mod mark;
+#[cfg(target_os = "linux")]
+mod record;
 mod replay;
 mod replay_summary;
 mod verify;
@@ -15,6 +19,12 @@ use iolog::Result;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Serve an image over NBD or FUSE, and log what is done to it
+    #[cfg(target_os = "linux")]
+    Record(record::Arguments),
+    /// Name this moment in a running recording
+    #[cfg(target_os = "linux")]
+    Mark(mark::Arguments),
     /// Reproduce a log's data and timing on an image, and check its reads
     Replay(replay::Arguments),
     /// List the blocks of an image that differ from their last logged write
@@ -32,6 +42,10 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> Result<Status> {
         match self {
+            #[cfg(target_os = "linux")]
+            Self::Record(arguments) => record::run(&arguments),
+            #[cfg(target_os = "linux")]
+            Self::Mark(arguments) => mark::run(&arguments),
             Self::Replay(arguments) => replay::run(&arguments),
             Self::Verify(arguments) => verify::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use iolog::{Logger, OpKind, Result};
+use iolog::{Disk, Logger, OpKind, Result};
 use iolog_formats::{Image, OutputFile, Trace};
 use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
 
@@ -163,7 +163,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
 fn target(image: &Image) -> Target<'_> {
     image.as_file().map_or_else(
         || {
-            let target = Target::disk(image.disk()).can_resize(image.can_resize());
+            let target = Target::disk(image).can_resize(image.can_resize());
             target.alignment_bytes(image.alignment_bytes()).discard_zeroes(image.discard_zeroes())
         },
         Target::file,
@@ -178,7 +178,7 @@ fn record<'a>(
     let Some(path) = &arguments.record else { return Ok((run, None)) };
     OutputFile::check_name(path, arguments.force, &arguments.image.image)?;
     let builder = Logger::builder()
-        .disk_size_bytes(image.disk().size_bytes())
+        .disk_size_bytes(image.size_bytes())
         .overwrite(arguments.force)
         .metadata("iolog.replay.log", arguments.log.log.display().to_string())
         .metadata("iolog.replay.target", arguments.image.image.display().to_string());

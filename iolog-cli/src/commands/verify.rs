@@ -30,7 +30,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let image = arguments.image.options().read_only(true).open(&arguments.image.image)?;
     let trace = arguments.log.options().spool(true).open(&arguments.log.log)?;
     let bar = Bar::reading(trace.progress());
-    let found = iolog_replay::verify(trace, Trace::reopen, image.disk(), arguments.until.clone())?;
+    let found = iolog_replay::verify(trace, Trace::reopen, &image, arguments.until.clone())?;
     drop(bar);
     image.close()?;
     console::warn_all(&found.warnings);

@@ -4,10 +4,16 @@ use std::sync::{Arc, Condvar, Mutex};
 
 use iolog::Extent;
 
-use super::{lock, wait};
+use crate::sync::{lock, wait};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Change,
+}
 
 #[derive(Default)]
-pub(super) struct Ranges(Mutex<Line>);
+pub(crate) struct Ranges(Mutex<Line>);
 
 #[derive(Default)]
 struct Line {
@@ -39,18 +45,27 @@ impl Line {
 }
 
 /// A place in line. Other clients may be behind it, so its holder must not wait for a client.
-pub(super) struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     ranges: &'a Ranges,
     ticket: u64,
     freed: Option<Arc<Condvar>>,
 }
 
 impl Ranges {
-    pub(super) fn claim(&self, extent: Extent, is_change: bool) -> Claim<'_> {
+    /// Takes a place in line and waits for its turn.
+    #[cfg(feature = "fuse")]
+    pub(crate) fn acquire(&self, extent: Extent, access: Access) -> Claim<'_> {
+        let claim = self.claim(extent, access);
+        claim.wait_until_free();
+        claim
+    }
+
+    pub(crate) fn claim(&self, extent: Extent, access: Access) -> Claim<'_> {
         let mut line = lock(&self.0);
         let ticket = line.next_ticket;
         line.next_ticket += 1;
-        let mut entry = Entry { ticket, extent, is_change, blockers: 0, freed: None };
+        let mut entry =
+            Entry { ticket, extent, is_change: access == Access::Change, blockers: 0, freed: None };
         entry.blockers = line.entries.iter().filter(|other| other.conflicts_with(&entry)).count();
         let freed = (entry.blockers > 0).then(Arc::default);
         line.entries.push(Entry { freed: freed.clone(), ..entry });
@@ -59,11 +74,11 @@ impl Ranges {
 }
 
 impl Claim<'_> {
-    pub(super) fn may_have_to_wait(&self) -> bool {
+    pub(crate) fn may_have_to_wait(&self) -> bool {
         self.freed.is_some()
     }
 
-    pub(super) fn wait_until_free(&self) {
+    pub(crate) fn wait_until_free(&self) {
         let Some(freed) = &self.freed else { return };
         let mut line = lock(&self.ranges.0);
         while line.entries[line.index_of(self.ticket)].blockers > 0 {

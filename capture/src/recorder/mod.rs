@@ -1,0 +1,259 @@
+//! A whole recording: a front end, a command to run, marks from outside, and an orderly end.
+
+mod child;
+mod marks;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use child::Child;
+use iolog::{Disk, Error, ExitStatus, Logged, Logger, Mode, Result};
+use marks::MarkListener;
+pub use marks::{CONTROL_VARIABLE, send_mark};
+
+#[cfg(feature = "fuse")]
+use crate::fuse::Mount;
+use crate::{NbdServer, Origins};
+
+/// How often the things that cannot wake the recorder are looked at.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Leaves room for a socket's name within the kernel's limit on its path.
+const LONGEST_FOLDER_BYTES: usize = 70;
+
+/// How programs reach the disk.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum FrontEnd {
+    /// NBD on a Unix socket in a private folder.
+    PrivateSocket,
+    /// NBD on this Unix socket.
+    Socket(PathBuf),
+    /// NBD over TCP.
+    Listen {
+        /// Where to listen.
+        address: SocketAddr,
+        /// Whether that may be other than loopback, although there is no authentication.
+        allow_remote: bool,
+    },
+    /// A file in a FUSE mount.
+    #[cfg(feature = "fuse")]
+    Mount {
+        /// Where to mount.
+        folder: PathBuf,
+        /// Whether a hole punch is a discard. Only for a disk whose discards zero.
+        punch_is_discard: bool,
+    },
+}
+
+/// What a recorder has to tell while it runs.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Notice<'a> {
+    /// The disk can now be reached at this URI or path.
+    Ready(&'a Path),
+    /// A ring was saved to this file.
+    Saved(&'a Path),
+    /// Something is amiss, and the recording goes on.
+    Warning(&'a str),
+    /// The log is no longer complete. Requests are still served.
+    LogFailed(&'a Error),
+}
+
+/// What another thread can ask of a running recorder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Finish the requests in flight and close the log, if there is no command to wait for.
+    Stop,
+    /// Commit the log. A ring saves itself.
+    Commit,
+    /// Send the command this signal.
+    Signal(i32),
+    /// Look at once whether the command has ended.
+    Look,
+}
+
+type Hear = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
+
+/// Sockets that are open, and wait for a disk and a logger.
+///
+/// It comes first so that a wrong address is found before any log is made or replaced.
+pub struct Recorder {
+    way: Way,
+    marks: MarkListener,
+    read_only: bool,
+    hear: Hear,
+    orders: (mpsc::Sender<Order>, mpsc::Receiver<Order>),
+    _folder: tempfile::TempDir,
+}
+
+enum Way {
+    Nbd(NbdServer),
+    #[cfg(feature = "fuse")]
+    Mount(crate::fuse::MountOptions, PathBuf),
+}
+
+/// What to run: given the disk's URI or path, it returns the command.
+type Launch<'a> = Option<&'a dyn Fn(&Path) -> Command>;
+
+impl Recorder {
+    /// Opens the front end's socket, and the one for marks at `control` or in a private folder.
+    pub fn new(
+        front_end: FrontEnd,
+        control: Option<&Path>,
+        hear: impl Fn(Notice<'_>) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let usual = std::env::temp_dir();
+        let parent =
+            if usual.as_os_str().len() <= LONGEST_FOLDER_BYTES { usual } else { "/tmp".into() };
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let folder =
+            tempfile::Builder::new().prefix("iolog-").permissions(private).tempdir_in(parent)?;
+        let way = match front_end {
+            FrontEnd::PrivateSocket => Way::Nbd(NbdServer::unix(folder.path().join("disk.sock"))?),
+            FrontEnd::Socket(path) => Way::Nbd(NbdServer::unix(path)?),
+            FrontEnd::Listen { address, allow_remote } => {
+                Way::Nbd(NbdServer::tcp(address, allow_remote)?)
+            }
+            #[cfg(feature = "fuse")]
+            FrontEnd::Mount { folder, punch_is_discard } => {
+                crate::fuse::check_folder(&folder)?;
+                Way::Mount(Mount::options().punch_is_discard(punch_is_discard), folder)
+            }
+        };
+        let marks = MarkListener::new(control.unwrap_or(&folder.path().join("control.sock")))?;
+        Ok(Self {
+            way,
+            marks,
+            read_only: false,
+            hear: Arc::new(hear),
+            orders: mpsc::channel(),
+            _folder: folder,
+        })
+    }
+
+    /// Refuses every request that would change the disk.
+    #[must_use]
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// For giving it orders, as from a signal's handler thread.
+    pub fn orders(&self) -> mpsc::Sender<Order> {
+        self.orders.0.clone()
+    }
+
+    /// Serves and logs `disk` until the command ends, or without one until [`Order::Stop`]. Then
+    /// it closes the log, and returns how the command ended.
+    pub fn run(
+        self,
+        disk: Arc<dyn Disk>,
+        logger: &Logger,
+        launch: Launch<'_>,
+    ) -> Result<Option<ExitStatus>> {
+        let Self { way, marks, read_only, hear, orders, _folder } = self;
+        let (disk, origins) =
+            (Logged::new(disk, logger.clone()), Arc::new(Origins::new(logger.clone())));
+        let warn = {
+            let hear = Arc::clone(&hear);
+            move |warning: &str| hear(Notice::Warning(warning))
+        };
+        let mut watch = Watch {
+            logger,
+            hear: &hear,
+            orders: &orders.1,
+            control: marks.path(),
+            told_of_error: false,
+            last_save: None,
+        };
+        let outcome = marks.while_serving(logger, || match way {
+            Way::Nbd(server) => {
+                let server = server.read_only(read_only).origins(origins).on_warning(warn.clone());
+                let outcome = std::thread::scope(|scope| {
+                    let serving = std::thread::Builder::new().name("iolog-nbd".into()).spawn_scoped(scope, || server.serve(&disk))?;
+                    let outcome = watch.run(Path::new(server.uri()), launch, || !serving.is_finished());
+                    server.handle().stop();
+                    serving.join().unwrap_or_else(|_| Err(Error::invalid("the NBD server panicked"))).and(outcome)
+                });
+                if outcome.as_ref().is_ok_and(Option::is_some) && server.handle().clients_served() == 0 {
+                    warn("the command never connected; {} is an NBD URI, and a program that wants a path needs --mount DIR");
+                }
+                outcome
+            }
+            #[cfg(feature = "fuse")]
+            Way::Mount(options, folder) => {
+                let mount = options.read_only(read_only).origins(origins).on_warning(warn).mount(Arc::new(disk), folder)?;
+                let outcome = watch.run(mount.path(), launch, || mount.is_mounted());
+                mount.unmount().and(outcome)
+            }
+        });
+        if let Ok(Some(exit)) = outcome {
+            // Only now, so that it follows every request that the command left in flight.
+            logger.exit(exit);
+        }
+        let closed = logger.close();
+        watch.tell_of_save();
+        let exit = outcome?;
+        closed.map(|()| exit.map(|exit| exit.status))
+    }
+}
+
+struct Watch<'a> {
+    logger: &'a Logger,
+    hear: &'a Hear,
+    orders: &'a mpsc::Receiver<Order>,
+    control: &'a Path,
+    told_of_error: bool,
+    last_save: Option<PathBuf>,
+}
+
+impl Watch<'_> {
+    fn run(
+        &mut self,
+        address: &Path,
+        launch: Launch<'_>,
+        is_serving: impl Fn() -> bool,
+    ) -> Result<Option<iolog::Exit>> {
+        (self.hear)(Notice::Ready(address));
+        let mut child = launch
+            .map(|launch| Child::spawn(launch(address).env(CONTROL_VARIABLE, self.control)))
+            .transpose()?;
+        loop {
+            let order = self.orders.recv_timeout(POLL_INTERVAL).unwrap_or(Order::Look);
+            if order == Order::Commit {
+                let is_ring = self.logger.header().mode == Some(Mode::Ring);
+                if self.logger.commit().is_ok()
+                    && is_ring
+                    && self.logger.last_save() == self.last_save
+                {
+                    (self.hear)(Notice::Warning("the ring has nothing new to save"));
+                }
+            }
+            self.tell_of_save();
+            if let Some(error) = self.logger.error().filter(|_| !self.told_of_error) {
+                self.told_of_error = true;
+                (self.hear)(Notice::LogFailed(&error));
+            }
+            match (&mut child, order) {
+                (Some(child), Order::Signal(signal)) => child.signal(signal),
+                (None, Order::Stop) => return Ok(None),
+                (None, _) if !is_serving() => return Ok(None),
+                _ => {}
+            }
+            if let Some(exit) = child.as_mut().map(Child::exit).transpose()?.flatten() {
+                return Ok(Some(exit));
+            }
+        }
+    }
+
+    fn tell_of_save(&mut self) {
+        let newest = self.logger.last_save();
+        if let Some(path) = newest.as_deref().filter(|_| newest != self.last_save) {
+            (self.hear)(Notice::Saved(path));
+        }
+        self.last_save = newest;
+    }
+}

@@ -1,0 +1,220 @@
+//! `iolog record`
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::{ArgGroup, Args};
+use iolog::{
+    Compression, Disk, Error, ExitStatus, FileDisk, Fingerprint, Logger, LoggerBuilder, Mode,
+    Payload, Result, WhenFull,
+};
+use iolog_capture::{FrontEnd, Notice, Recorder};
+use iolog_formats::{Image, OutputFile};
+
+use super::Status;
+use crate::args::ImageArgs;
+use crate::template::CommandArgs;
+use crate::units::parse_size;
+use crate::{console, signals};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("front").args(["socket", "listen", "mount"]))]
+#[command(group = ArgGroup::new("reach").args(["socket", "listen", "mount", "command"]).multiple(true).required(true))]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    image: ImageArgs,
+    /// The log to write
+    #[arg(short, long, value_name = "LOG")]
+    output: PathBuf,
+    /// Replace an existing log or saved base
+    #[arg(long)]
+    force: bool,
+
+    /// Create the image with this size if it is missing
+    #[arg(long, value_name = "BYTES", value_parser = parse_size, help_heading = "Image")]
+    size: Option<u64>,
+    /// Refuse every change
+    #[arg(long, conflicts_with = "size", help_heading = "Image")]
+    read_only: bool,
+    /// First copy the image to this raw file, which a replay or a crash test can begin from
+    #[arg(long, value_name = "FILE", help_heading = "Image")]
+    save_base: Option<PathBuf>,
+
+    /// Serve NBD on this Unix socket [default with a command: a private one]
+    #[arg(long, value_name = "PATH", help_heading = "Front end")]
+    socket: Option<PathBuf>,
+    /// Serve NBD on this TCP address, or this port of 127.0.0.1
+    #[arg(long, value_name = "ADDR", value_parser = parse_address, help_heading = "Front end")]
+    listen: Option<SocketAddr>,
+    /// Accept that anyone who can reach the --listen address can read and write the image
+    #[arg(long, requires = "listen", help_heading = "Front end")]
+    allow_remote: bool,
+    /// Show the image as the file disk.raw in this folder, through FUSE
+    #[arg(long, value_name = "DIR", help_heading = "Front end")]
+    mount: Option<PathBuf>,
+    /// Log hole punches as discards, which is what they are when a loop device sends them
+    #[arg(long, requires = "mount", help_heading = "Front end")]
+    punch_as_discard: bool,
+    /// Listen here for `iolog mark --control PATH`
+    #[arg(long, value_name = "PATH", help_heading = "Front end")]
+    control: Option<PathBuf>,
+
+    /// What to keep of reads: none, digest or data
+    #[arg(long, value_name = "LEVEL", default_value_t = Payload::Digest, help_heading = "Log")]
+    reads: Payload,
+    /// What to keep of writes: none, digest or data
+    #[arg(long, value_name = "LEVEL", default_value_t = Payload::Data, help_heading = "Log")]
+    writes: Payload,
+    /// When events reach the file: direct, memory, background or ring
+    #[arg(long, default_value_t = Mode::Background, help_heading = "Log")]
+    mode: Mode,
+    /// How frames are stored: none or lz4
+    #[arg(long, value_name = "METHOD", default_value_t = Compression::None, help_heading = "Log")]
+    compression: Compression,
+    /// When the log cannot keep up, drop requests from it rather than slow them down
+    #[arg(long, help_heading = "Log")]
+    drop_when_full: bool,
+    /// How much a ring keeps [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Log")]
+    ring_size: Option<u64>,
+    /// Write numbered segments of this size
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Log")]
+    rotate: Option<u64>,
+    /// Keep only the newest N segments [default: all]
+    #[arg(long, value_name = "N", requires = "rotate", help_heading = "Log")]
+    keep: Option<usize>,
+
+    #[command(flatten)]
+    command: CommandArgs,
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
+        return Ok(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
+    }
+    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    found.ok_or_else(|| "use a port, or an address and a port such as 127.0.0.1:10809".into())
+}
+
+impl Arguments {
+    fn front_end(&self) -> FrontEnd {
+        match (self.socket.clone(), self.listen, self.mount.clone()) {
+            (Some(path), ..) => FrontEnd::Socket(path),
+            (_, Some(address), _) => FrontEnd::Listen { address, allow_remote: self.allow_remote },
+            (.., Some(folder)) => {
+                FrontEnd::Mount { folder, punch_is_discard: self.punch_as_discard }
+            }
+            _ => FrontEnd::PrivateSocket,
+        }
+    }
+
+    fn logger(&self) -> Result<LoggerBuilder> {
+        if self.ring_size.is_some() && self.mode != Mode::Ring {
+            return Err(Error::invalid("--ring-size needs --mode ring"));
+        }
+        let mut builder = Logger::builder()
+            .mode(self.mode)
+            .read_payload(self.reads)
+            .write_payload(self.writes)
+            .compression(self.compression)
+            .when_full(if self.drop_when_full { WhenFull::Drop } else { WhenFull::Wait })
+            .save_on_failure(true)
+            .overwrite(self.force)
+            .metadata("iolog.image", self.image.image.display().to_string());
+        if let Some(ring_bytes) = self.ring_size {
+            builder = builder.buffer_bytes(ring_bytes.try_into().unwrap_or(usize::MAX));
+        }
+        if let Some(segment_bytes) = self.rotate {
+            builder = builder.rotate(segment_bytes, self.keep.unwrap_or(usize::MAX));
+        }
+        Ok(builder)
+    }
+
+    fn open_image(&self) -> Result<Image> {
+        let (options, name) = (self.image.options().read_only(self.read_only), &self.image.image);
+        let image = match self.size {
+            _ if options.exists(name) => options.open(name)?,
+            Some(size_bytes) => options.create(name, size_bytes)?,
+            None => {
+                return Err(
+                    Error::invalid("it does not exist; --size creates it").at(name.display())
+                );
+            }
+        };
+        let size_bytes = image.size_bytes();
+        if self.size.is_some_and(|wanted_bytes| wanted_bytes != size_bytes) {
+            console::tell(
+                "warning",
+                format_args!("{} exists and keeps its {size_bytes} bytes", name.display()),
+            );
+        }
+        if self.punch_as_discard && !image.discard_zeroes() {
+            return Err(Error::refused(
+                "--punch-as-discard needs an image that zeroes what is discarded: a raw or qcow2 file",
+            ));
+        }
+        Ok(image)
+    }
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    let (log, image_name, has_command) =
+        (&arguments.output, &arguments.image.image, arguments.command.is_given());
+    // Whatever can be refused is, before anything is made or replaced.
+    let builder = arguments.logger()?;
+    arguments.command.check_program()?;
+    let outputs = || [Some(log), arguments.save_base.as_ref()].into_iter().flatten();
+    outputs().try_for_each(|output| OutputFile::check_name(output, arguments.force, image_name))?;
+    let hear = move |notice: Notice<'_>| tell(&notice, has_command);
+    let recorder = Recorder::new(arguments.front_end(), arguments.control.as_deref(), hear)?
+        .read_only(arguments.read_only);
+
+    let image = Arc::new(arguments.open_image()?);
+    // Again, since a new image may have taken one of the names.
+    outputs().try_for_each(|output| OutputFile::check_name(output, arguments.force, image_name))?;
+    if let Some(base) = &arguments.save_base {
+        image.save_raw(base, arguments.force)?;
+        OutputFile::check_name(log, arguments.force, base)?;
+    }
+    let base = Fingerprint::of(&*image, image.as_file().map(FileDisk::file));
+    let mut builder =
+        builder.base(&base.map_err(|error| Error::from(error).at(image_name.display()))?);
+    if let Some(sector_bytes) = image.as_file().and_then(FileDisk::sector_size_bytes) {
+        builder = builder.sector_size_bytes(sector_bytes);
+    }
+    signals::give_orders(recorder.orders(), has_command)?;
+    let logger = builder.disk_size_bytes(image.size_bytes()).create(log)?;
+
+    let launch = |disk: &Path| arguments.command.for_disk(disk);
+    let ended = recorder.run(image.clone(), &logger, has_command.then_some(&launch));
+    let closed = Arc::into_inner(image).map_or(Ok(()), Image::close);
+    let ended = ended.and_then(|ended| closed.map(|()| ended))?;
+    console::tell(
+        "done",
+        format_args!("recorded {} requests in {}", logger.requests(), log.display()),
+    );
+    Ok(match ended {
+        Some(ExitStatus::Code(code)) => Status::Code(code as u8),
+        Some(ExitStatus::Signal(signal)) => Status::Code(128 + signal as u8),
+        _ => Status::Done,
+    })
+}
+
+fn tell(notice: &Notice<'_>, has_command: bool) {
+    match notice {
+        Notice::Ready(address) if !has_command => {
+            // It is the result that a script waits for. If nobody reads it, the disk is served all the same.
+            let _ = writeln!(std::io::stdout(), "{}", address.display());
+            console::tell("ready", "Ctrl-C closes the log");
+        }
+        Notice::Saved(path) => console::tell("saved", path.display()),
+        Notice::Warning(warning) => console::tell("warning", warning),
+        Notice::LogFailed(error) => console::tell(
+            "error",
+            format_args!("{error}; the disk is still served, but the log is incomplete"),
+        ),
+        _ => {}
+    }
+}
