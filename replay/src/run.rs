@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use iolog::{Extent, Logger, OpKind, Result};
+use iolog::{Logger, OpKind, Result};
 
 use crate::engine::Driver;
 use crate::execute::Executor;
@@ -90,17 +90,14 @@ impl<'a> Run<'a> {
                 &control,
             )?;
         }
-        let whole = Extent::new(0, geometry.size_bytes);
+
         let setting = Setting {
             options,
             engine: driver.engine(),
             depth: driver.depth(),
             is_cached: target.file.is_some() && !target.is_direct(),
             is_in_memory: target.is_in_memory(),
-            may_have_holes: target.file.is_none_or(|file| {
-                file.sector_size_bytes().is_some()
-                    || target.disk.find_data(whole).is_ok_and(|data| data != Some(whole))
-            }),
+            may_have_holes: target.may_have_holes(),
             discard_zeroes: target.discard_zeroes || options.zero_discards,
         };
         let executor = Executor {

@@ -62,6 +62,16 @@ impl<'a> Target<'a> {
         self.file.is_some_and(|file| file.alignment_bytes() > 1)
     }
 
+    /// Judged by the space that a file takes, since looking for a hole can take a while.
+    pub(crate) fn may_have_holes(&self) -> bool {
+        #[cfg(unix)]
+        if let Some(metadata) = self.file.and_then(|file| file.file().metadata().ok()) {
+            return std::os::unix::fs::MetadataExt::blocks(&metadata)
+                < self.disk.size_bytes() / 512;
+        }
+        true
+    }
+
     /// Whether it is a file whose only home is memory, so that no call ever waits for a device.
     pub(crate) fn is_in_memory(&self) -> bool {
         #[cfg(target_os = "linux")]

@@ -7,14 +7,13 @@ use std::io::Write as _;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use iolog_tests::figures::{Goal, is_chosen, median, report};
+use iolog_tests::figures::{Goal, is_chosen, medians, report};
 use iolog_tests::outside::{has, nbd_server};
 use iolog_tests::scratch::{Finished, Scratch};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
 
 const IOLOG: &str = env!("CARGO_BIN_EXE_iolog-under-test");
-const RUNS: usize = 5;
 const DISK_BYTES: u64 = 256 << 20;
 const REPLAY: &str = "iolog replay log disk.raw --fill random --json";
 /// fio has been seen to spin for good.
@@ -57,12 +56,6 @@ fn timed(scratch: &Scratch, line: &str) -> (f64, Finished) {
     let mut running = scratch.spawn(line, Stdio::null());
     running.child.wait().unwrap();
     (began.elapsed().as_secs_f64(), running.wait().status(0))
-}
-
-/// The median of each figure that `run` gives.
-fn medians<const N: usize>(mut run: impl FnMut() -> [f64; N]) -> [f64; N] {
-    let runs: Vec<_> = (0..RUNS).map(|_| run()).collect();
-    std::array::from_fn(|index| median(&runs.iter().map(|run| run[index]).collect::<Vec<_>>()))
 }
 
 fn p99(mut values: Vec<f64>) -> f64 {

@@ -7,6 +7,12 @@ pub fn median(values: &[f64]) -> f64 {
     sorted[sorted.len() / 2]
 }
 
+/// The median of each figure that `run` gives, over five runs.
+pub fn medians<const N: usize>(mut run: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let runs: Vec<_> = (0..5).map(|_| run()).collect();
+    std::array::from_fn(|index| median(&runs.iter().map(|run| run[index]).collect::<Vec<_>>()))
+}
+
 /// What a figure must be.
 #[derive(Clone, Copy, Debug)]
 pub enum Goal {

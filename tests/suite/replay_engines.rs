@@ -145,7 +145,7 @@ fn on_qcow2_which_qemu_accepts() {
             2,
             |history, check| {
                 let image = Image::options().create(&scratch.path("disk.qcow2"), 1 << 18).unwrap();
-                check(Target::disk(image.disk()), &|| contents(image.disk()));
+                check(Target::disk(&image), &|| contents(&image));
                 image.close().unwrap();
                 if has_qemu {
                     scratch.write("expected.raw", &history.image);
@@ -172,7 +172,7 @@ fn on_nbd_servers() {
             blank(&scratch.path("disk.raw"), FIXED);
             let (uri, _server) = nbd_server(&scratch, server);
             let image = Image::options().open(uri.as_ref()).unwrap();
-            check(Target::disk(image.disk()).can_resize(false), &|| contents(image.disk()));
+            check(Target::disk(&image).can_resize(false), &|| contents(&image));
         });
     }
 }
