@@ -34,6 +34,15 @@ fn measure<S>(
     (!samples_ns.is_empty()).then(|| median(&samples_ns[samples_ns.len() / 2..]))
 }
 
+/// Ends each sample as a logger does, so that both leave the file system in the same state.
+struct Synced(File);
+
+impl Drop for Synced {
+    fn drop(&mut self) {
+        self.0.sync_data().unwrap();
+    }
+}
+
 /// A scattered 4 KiB block of a 1 TiB disk.
 fn offset_bytes(number: u64) -> u64 {
     (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) * BLOCK_BYTES as u64
@@ -52,9 +61,10 @@ fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 8]> {
         Logger::builder().mode(mode).write_payload(payload).overwrite(true).create(&path).unwrap()
     };
     let to_sink = |payload| Logger::builder().write_payload(payload).writer(io::sink()).unwrap();
-    let new_file = || std::fs::remove_file(&path).and_then(|()| File::create(&path)).unwrap();
+    let new_file =
+        || Synced(std::fs::remove_file(&path).and_then(|()| File::create(&path)).unwrap());
     // As long as the two frames of a direct-mode request.
-    let two_writes = |file: &mut File, _| {
+    let two_writes = |Synced(file): &mut Synced, _| {
         [70, 64].into_iter().for_each(|length| file.write_all(&block[..length]).unwrap())
     };
     let copy_and_crc = |copy: &mut Vec<u8>, _| {

@@ -1,5 +1,8 @@
 //! `iolog record` beside other logging NBD servers, under fio's nbd engine, all on tmpfs.
 
+use std::io::Write;
+use std::time::Instant;
+
 use iolog_tests::figures::{Goal, medians, report};
 use iolog_tests::outside::{has, nbd_server};
 use iolog_tests::scratch::Scratch;
@@ -20,6 +23,15 @@ fn iops(scratch: &Scratch, server: &str, work: &str) -> f64 {
     let report: serde_json::Value =
         serde_json::from_str(&report[report.find('{').unwrap()..]).unwrap();
     report["jobs"][0]["write"]["iops"].as_f64().unwrap()
+}
+
+/// What no recorder can beat: 1 MiB appends to a log, with nothing else to do.
+fn bare_appends_per_second(scratch: &Scratch) -> f64 {
+    let (mut log, data) = (std::fs::File::create(scratch.path("log")).unwrap(), vec![1; 1 << 20]);
+    let began = Instant::now();
+    let appends = std::iter::repeat_with(|| log.write_all(&data).unwrap())
+        .take_while(|()| began.elapsed().as_secs() < 3);
+    appends.count() as f64 / 3.0
 }
 
 fn main() {
@@ -51,4 +63,6 @@ fn main() {
             &format!("{ours:.0} IOPS against {theirs:.0}"),
         );
     }
+    let [bare] = medians(|| [bare_appends_per_second(&scratch)]);
+    println!("       bare 1 MiB appends to a log there: {bare:.0} a second");
 }

@@ -66,8 +66,9 @@ fn p99(mut values: Vec<f64>) -> f64 {
 fn memory() {
     let scratch = with_disk("/dev/shm");
     write_log(&scratch, 1e6, 1_000_000);
-    let engines = ["psync", "io_uring --iodepth=32", "libaio --iodepth=32", "mmap"];
-    let [ours, theirs @ ..] = medians::<5>(|| {
+    // Its mmap engine cannot replay a log.
+    let engines = ["psync", "io_uring --iodepth=32", "libaio --iodepth=32"];
+    let [ours, theirs @ ..] = medians::<4>(|| {
         std::array::from_fn(|index| match index {
             0 => timed(&scratch, &format!("{REPLAY} --speed max")).0,
             _ => {
