@@ -359,6 +359,8 @@ pub struct Started {
     pub time_ns: Option<u64>,
     /// The operation.
     pub op: OpKind,
+    /// Whether it had force unit access.
+    pub fua: bool,
     /// Where a read, write or write-zeroes begins.
     pub offset_bytes: Option<u64>,
     /// The operation's [length](Op::length_bytes).

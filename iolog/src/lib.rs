@@ -25,6 +25,7 @@
 mod carried;
 mod digest;
 mod disk;
+mod durability;
 mod errno;
 mod error;
 mod event;
@@ -44,6 +45,7 @@ mod window;
 
 pub use digest::{DigestBlock, digest};
 pub use disk::{Disk, DiskCursor, FileDisk, FileOptions, Logged, MemDisk, StreamDisk};
+pub use durability::{Durability, Promise};
 pub use errno::Errno;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{

@@ -96,6 +96,7 @@ impl Sequencer {
             number: self.next_number,
             time_ns,
             op: start.op.kind(),
+            fua: start.flags.fua,
             offset_bytes: match start.op {
                 Op::Discard(_) => None,
                 op => op.extents().first().map(|extent| extent.offset_bytes),
