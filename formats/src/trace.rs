@@ -268,6 +268,13 @@ impl Trace {
         self.origin.progress()
     }
 
+    /// Says that its bytes were made from the file at `path`, which is then never an output either.
+    #[must_use]
+    pub fn made_from(mut self, path: &Path) -> Self {
+        self.origin.identities.extend(identity(path));
+        self
+    }
+
     /// Fails if `path` is another name for this trace.
     pub fn refuse_as_output(&self, path: impl AsRef<Path>) -> Result<()> {
         self.origin.refuse_as_output(path.as_ref())

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use clap::Args;
 use iolog::{Point, Result, Window};
-use iolog_formats::{FioWait, Format, Image, ImageFormat, ImageOptions, Trace, TraceOptions};
+use iolog_formats::{FioWait, Image, ImageFormat, ImageOptions, Trace, TraceOptions};
+use iolog_replay::fuzz::Settings;
 
+use crate::fuzzing::{self, AnyFormat};
 use crate::units::parse_duration;
 
 #[derive(Args)]
@@ -14,8 +16,11 @@ pub(crate) struct LogArgs {
     /// A trace in any known format, plain or gzipped; - is standard input
     pub(crate) log: PathBuf,
     /// Read the log as this format, whatever it looks like
-    #[arg(long, help_heading = "Input")]
-    format: Option<Format>,
+    #[arg(long, value_parser = AnyFormat::input, help_heading = "Input")]
+    format: Option<AnyFormat>,
+    /// The fuzz target's settings, for --format fuzz and --to corpus; its failures print them
+    #[arg(long, value_name = "SETTINGS", help_heading = "Input")]
+    pub(crate) fuzz_settings: Option<Settings>,
     /// Which disk or file to take, from a trace that has several
     #[arg(long, value_name = "ID", help_heading = "Input")]
     device: Option<String>,
@@ -27,13 +32,25 @@ pub(crate) struct LogArgs {
 impl LogArgs {
     pub(crate) fn options(&self) -> TraceOptions {
         Trace::options()
-            .format(self.format)
+            .format(self.format.and_then(AnyFormat::trace))
             .device(self.device.clone())
             .fio_wait(self.fio_wait.unwrap_or_default())
     }
 
     pub(crate) fn open(&self) -> Result<Trace> {
-        self.options().open(&self.log)
+        self.open_with(&self.options())
+    }
+
+    pub(crate) fn is_artifact(&self) -> bool {
+        self.format == Some(AnyFormat::Fuzz)
+    }
+
+    pub(crate) fn open_with(&self, options: &TraceOptions) -> Result<Trace> {
+        if self.is_artifact() {
+            fuzzing::open_artifact(&self.log, self.fuzz_settings.as_ref())
+        } else {
+            options.open(&self.log)
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod console;
+mod fuzzing;
 mod signals;
 #[cfg(target_os = "linux")]
 mod template;

@@ -21,6 +21,10 @@ impl CommandArgs {
         !self.command.is_empty()
     }
 
+    pub(crate) fn has_placeholder(&self) -> bool {
+        self.command.iter().any(|word| fill_in(word, Path::new("")) != *word)
+    }
+
     /// Fails if the program is sure not to start.
     pub(crate) fn check_program(&self) -> Result<()> {
         let (Some(program), Some(folders)) = (self.command.first(), std::env::var_os("PATH"))
@@ -40,7 +44,7 @@ impl CommandArgs {
         })
     }
 
-    pub(crate) fn for_disk(&self, path: &Path) -> Command {
+    pub(crate) fn for_path(&self, path: &Path) -> Command {
         let mut words = self.command.iter().map(|word| fill_in(word, path));
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words);

@@ -3,4 +3,5 @@
 pub mod figures;
 pub mod history;
 pub mod outside;
+pub mod planted;
 pub mod scratch;

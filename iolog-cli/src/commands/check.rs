@@ -33,6 +33,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             "--repair needs a file, because the result goes to standard output",
         ));
     }
+    if arguments.log.is_artifact() {
+        return Err(Error::invalid("any bytes are a workload, so there is nothing to check"));
+    }
     let mut bar = None;
     let watch = |progress| bar = Some(Bar::reading(progress));
     let health = iolog_formats::check(

@@ -4,12 +4,13 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use iolog::{Compression, Error, Payload, Result};
+use iolog::{Compression, Error, Payload, Result, Source};
 use iolog_formats::{Conversion, Format, OutputFile};
 
 use super::Status;
 use crate::args::{LogArgs, WindowArgs};
 use crate::console::{self, Bar};
+use crate::fuzzing::{self, AnyFormat};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -17,9 +18,9 @@ pub(crate) struct Arguments {
     log: LogArgs,
     /// The file to write; - is standard output
     out: PathBuf,
-    /// The format to write [default: by the file's extension, else native]
-    #[arg(long, value_name = "FORMAT")]
-    to: Option<Format>,
+    /// The format to write, or corpus for a folder of fuzzer seeds [default: by the file's extension, else native]
+    #[arg(long, value_name = "FORMAT", value_parser = AnyFormat::output)]
+    to: Option<AnyFormat>,
     #[command(flatten)]
     window: WindowArgs,
     /// Keep no more than this of each payload, to share a trace without its data: none or digest
@@ -34,30 +35,48 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let out = arguments.out.as_path();
-    let format = arguments.to.or(Format::of_extension(out)).unwrap_or(Format::Native);
-    let to_stdout = out == Path::new("-");
-    if to_stdout && !format.is_text() && std::io::stdout().is_terminal() {
-        return Err(Error::refused(format_args!(
-            "the {format} format is not text; name a file, or use --to jsonl"
-        )));
+    let (out, mut trace) = (arguments.out.as_path(), arguments.log.open()?);
+    if arguments.to == Some(AnyFormat::Fuzz) {
+        let settings = arguments.log.fuzz_settings.as_ref();
+        return fuzzing::write_corpus(&mut trace, arguments.window.window(), settings, out)
+            .map(|()| Status::Done);
     }
-    let mut trace = arguments.log.open()?;
-    trace.refuse_as_output(if to_stdout { Path::new("/dev/stdout") } else { out })?;
+    trace.refuse_as_output(if out == "-" { Path::new("/dev/stdout") } else { out })?;
     let conversion = Conversion::default()
         .window(arguments.window.window())
         .payloads(arguments.payloads)
         .compression(arguments.compression);
     let bar = Bar::reading(trace.progress());
-    let mut file = None;
-    let warnings = conversion.run(&mut trace, |header| match to_stdout {
-        true => format.writer(console::stdout(), header),
-        false => {
-            format.writer(file.insert(OutputFile::create(out, arguments.force, header)?), header)
-        }
-    })?;
-    file.map(OutputFile::keep).transpose()?;
+    let warnings = write_out(
+        conversion,
+        &mut trace,
+        out,
+        arguments.to.and_then(AnyFormat::trace),
+        arguments.force,
+    )?;
     drop(bar);
     console::warn_all(&warnings);
     Ok(Status::Done)
+}
+
+/// Writes to a file, whole or not at all, or for `-` to standard output. Returns the warnings.
+pub(super) fn write_out(
+    conversion: Conversion,
+    source: &mut dyn Source,
+    out: &Path,
+    format: Option<Format>,
+    force: bool,
+) -> Result<Vec<String>> {
+    let format = format.or(Format::of_extension(out)).unwrap_or(Format::Native);
+    if out == "-" && !format.is_text() && std::io::stdout().is_terminal() {
+        return Err(Error::refused(format_args!(
+            "the {format} format is not text; name a file, or use --to jsonl"
+        )));
+    }
+    let mut file = None;
+    let warnings = conversion.run(source, |header| match out == "-" {
+        true => format.writer(console::stdout(), header),
+        false => format.writer(file.insert(OutputFile::create(out, force, header)?), header),
+    })?;
+    file.map(OutputFile::keep).transpose().map(|_| warnings)
 }

@@ -3,6 +3,7 @@
 mod check;
 mod convert;
 mod dump;
+mod generate;
 mod info;
 #[cfg(target_os = "linux")]
 mod mark;
@@ -10,6 +11,8 @@ mod mark;
 mod record;
 mod replay;
 mod replay_summary;
+#[cfg(target_os = "linux")]
+mod shrink;
 mod verify;
 
 use std::process::ExitCode;
@@ -37,6 +40,11 @@ pub(crate) enum Command {
     Check(check::Arguments),
     /// Write a log, or a part of it, in another format
     Convert(convert::Arguments),
+    /// Make up a workload from a seed
+    Generate(generate::Arguments),
+    /// Find the smallest log for which a command still fails
+    #[cfg(target_os = "linux")]
+    Shrink(shrink::Arguments),
 }
 
 impl Command {
@@ -52,6 +60,9 @@ impl Command {
             Self::Dump(arguments) => dump::run(&arguments),
             Self::Check(arguments) => check::run(&arguments),
             Self::Convert(arguments) => convert::run(&arguments),
+            Self::Generate(arguments) => generate::run(&arguments),
+            #[cfg(target_os = "linux")]
+            Self::Shrink(arguments) => shrink::run(&arguments),
         }
     }
 }

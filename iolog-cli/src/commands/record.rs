@@ -187,7 +187,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     signals::give_orders(recorder.orders(), has_command)?;
     let logger = builder.disk_size_bytes(image.size_bytes()).create(log)?;
 
-    let launch = |disk: &Path| arguments.command.for_disk(disk);
+    let launch = |disk: &Path| arguments.command.for_path(disk);
     let ended = recorder.run(image.clone(), &logger, has_command.then_some(&launch));
     let closed = Arc::into_inner(image).map_or(Ok(()), Image::close);
     let ended = ended.and_then(|ended| closed.map(|()| ended))?;

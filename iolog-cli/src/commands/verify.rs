@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let image = arguments.image.options().read_only(true).open(&arguments.image.image)?;
-    let trace = arguments.log.options().spool(true).open(&arguments.log.log)?;
+    let trace = arguments.log.open_with(&arguments.log.options().spool(true))?;
     let bar = Bar::reading(trace.progress());
     let found = iolog_replay::verify(trace, Trace::reopen, &image, arguments.until.clone())?;
     drop(bar);

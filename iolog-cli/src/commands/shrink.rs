@@ -1,0 +1,88 @@
+//! `iolog shrink`
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use iolog::{Error, Result, Source};
+use iolog_formats::{OutputFile, write_json};
+use iolog_replay::{Shrinker, Shrunk};
+use serde_json::json;
+
+use super::Status;
+use crate::args::LogArgs;
+use crate::console::{self, Bar};
+use crate::signals::Interrupt;
+use crate::template::CommandArgs;
+use crate::units::parse_duration;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    log: LogArgs,
+    /// The native log to write
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Replace an existing file
+    #[arg(long)]
+    force: bool,
+    /// End a try that takes longer than this
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration)]
+    timeout: Duration,
+    /// Count a try as the same failure only if it also prints this text
+    #[arg(long = "match", value_name = "TEXT")]
+    must_print: Option<String>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    command: CommandArgs,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    if !arguments.command.has_placeholder() {
+        return Err(Error::invalid("give a command after --, with {} where the log's path goes"));
+    }
+    let mut trace = arguments.log.open()?;
+    trace.refuse_as_output(&arguments.output)?;
+    // Begun first, so that hours of work do not end in a name that is taken.
+    let mut output = OutputFile::create(&arguments.output, arguments.force, trace.header())?;
+    let shrinker = Arc::new(Shrinker::new());
+    let (interrupt, watched) = (Interrupt::sets(&shrinker.stop_flag())?, Arc::clone(&shrinker));
+    let bar = Bar::new(move || {
+        let (tries, requests) = watched.progress();
+        (format!("{requests} requests left after {tries} tries"), 0, None)
+    });
+    let command_for = |log: &std::path::Path| arguments.command.for_path(log);
+    let shrunk = shrinker.shrink_with_command(
+        &mut trace,
+        command_for,
+        arguments.timeout,
+        arguments.must_print.as_deref(),
+    );
+    drop(bar);
+    let Shrunk { log, original_requests, requests, tries, was_stopped, .. } = shrunk?;
+    output.write_all(&log)?;
+    output.keep()?;
+    console::warn_all(&trace.take_warnings());
+    if requests == 0 {
+        console::tell(
+            "warning",
+            "the command fails on a log with no requests too, so the log may not be the cause; try --match",
+        );
+    }
+    console::report(|out| match arguments.json {
+        true => write_json(
+            out,
+            &json!({"original_requests": original_requests, "requests": requests, "tries": tries, "stopped": was_stopped}),
+        ),
+        false => writeln!(
+            out,
+            "{requests} of {original_requests} requests are left after {tries} tries{}",
+            if was_stopped { ", when it was stopped" } else { "" }
+        ),
+    })?;
+    Ok(interrupt.exit_code().filter(|_| was_stopped).map_or(Status::Done, Status::Code))
+}

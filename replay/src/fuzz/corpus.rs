@@ -1,0 +1,42 @@
+//! Cuts a recording into seeds for a fuzzer.
+
+use iolog::{Body, Extent, Op, Place, Result, Source, Window};
+
+use super::Settings;
+use super::encoding::{RECORD_BYTES, encode};
+
+/// Gives `keep` the bytes of one [`Workload`](super::Workload) for each run of requests in `window`.
+///
+/// Offsets wrap at the settings' size and count in sectors, and lengths stop at 128 KiB. Operations
+/// that the settings do not allow are left out. No data of the recording gets into a seed.
+pub fn seeds(
+    source: &mut dyn Source,
+    mut window: Window,
+    settings: &Settings,
+    mut keep: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut seed = Vec::new();
+    source.skip_payloads();
+    while !window.is_closed()
+        && let Some(event) = source.next_event()?
+    {
+        let (Place::Inside, Body::Start(start)) = (window.place(&event)?, event.body) else {
+            continue;
+        };
+        let (extents, may_unmap) = match start.op {
+            op if !settings.allows(op.kind()) => continue,
+            Op::Flush => (&[Extent::default()][..], false),
+            Op::Resize { size_bytes } => (&[Extent::new(size_bytes, 0)][..], false),
+            ref op => (op.extents(), matches!(op, Op::WriteZeroes { may_unmap: true, .. })),
+        };
+        for &extent in extents {
+            seed.extend(encode(start.op.kind(), extent, may_unmap, start.flags.fua, settings));
+            if seed.len() == settings.most_requests * RECORD_BYTES {
+                keep(&seed)?;
+                seed.clear();
+            }
+        }
+    }
+    window.finish()?;
+    if seed.is_empty() { Ok(()) } else { keep(&seed) }
+}

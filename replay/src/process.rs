@@ -1,0 +1,90 @@
+//! Runs a user's command under a timeout, and leaves none of its processes behind.
+
+use std::fmt;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use iolog::{Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process_group, pidfd_open, waitid,
+};
+
+/// This much is kept from the end of what a command prints.
+const KEPT_OUTPUT_BYTES: u64 = 1 << 20;
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Ending {
+    Code(i32),
+    Signal(i32),
+    TimedOut,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit status {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+            Self::TimedOut => f.write_str("timeout"),
+        }
+    }
+}
+
+/// Returns how it ended and what it printed, or `None` if `stop` was set first.
+pub(crate) fn run(
+    command: &mut Command,
+    timeout: Duration,
+    stop: &AtomicBool,
+) -> Result<Option<(Ending, String)>> {
+    // A file and not a pipe, which a process that it left running could hold open for good.
+    let mut output = tempfile::tempfile()?;
+    command
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?);
+    let spawned = command.spawn();
+    let mut child = spawned.map_err(|error| {
+        Error::from(error).at(format_args!("cannot run {}", command.get_program().display()))
+    })?;
+    let has_ended = wait_without_reaping(&child, timeout, stop);
+    // Before it is reaped, so that the group's id cannot be another's. The group may be empty.
+    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+    let _ = child.kill();
+    let status = child.wait()?;
+    let ending = match status.code() {
+        _ if !has_ended && stop.load(Relaxed) => return Ok(None),
+        _ if !has_ended => Ending::TimedOut,
+        Some(code) => Ending::Code(code),
+        None => Ending::Signal(status.signal().unwrap_or(0)),
+    };
+    let (length_bytes, mut printed) = (output.seek(SeekFrom::End(0))?, Vec::new());
+    output.seek(SeekFrom::Start(length_bytes.saturating_sub(KEPT_OUTPUT_BYTES)))?;
+    output.take(KEPT_OUTPUT_BYTES).read_to_end(&mut printed)?;
+    Ok(Some((ending, String::from_utf8_lossy(&printed).into_owned())))
+}
+
+fn wait_without_reaping(child: &Child, timeout: Duration, stop: &AtomicBool) -> bool {
+    let (pid, began) = (Pid::from_child(child), Instant::now());
+    // A container may forbid it, and then the child is only looked at often.
+    let notice = pidfd_open(pid, PidfdFlags::empty()).ok();
+    let mut waits: Vec<_> =
+        notice.iter().map(|notice| PollFd::new(notice, PollFlags::IN)).collect();
+    let interval = Duration::from_millis(if notice.is_some() { 50 } else { 1 });
+    loop {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        if !matches!(waitid(WaitId::Pid(pid), options), Ok(None)) {
+            return true;
+        }
+        let Some(left) = timeout.checked_sub(began.elapsed()).filter(|_| !stop.load(Relaxed))
+        else {
+            return false;
+        };
+        // An interruption only makes it look again sooner.
+        let _ = poll(&mut waits, Some(&Timespec::try_from(left.min(interval)).unwrap_or_default()));
+    }
+}

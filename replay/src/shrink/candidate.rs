@@ -1,0 +1,188 @@
+//! A smaller log: some of the original's items, with shorter ranges.
+
+use std::collections::{HashMap, HashSet};
+
+use iolog::{Body, Content, Event, Extent, Op, Result, Sink, Start, Writer};
+
+use super::original::{Item, Kept, Line, Original, Request, Writers};
+use crate::job::Action;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Choice {
+    pub(super) item: usize,
+    /// Parts of the item's own.
+    pub(super) extents: Vec<Extent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Candidate {
+    pub(super) kept: Vec<Choice>,
+}
+
+impl Choice {
+    fn op<'a>(&'a self, request: &'a Request) -> Op<'a> {
+        match request.action.op() {
+            Op::Read(_) => Op::Read(self.extents[0]),
+            Op::Write(_) => Op::Write(self.extents[0]),
+            Op::Discard(_) => Op::Discard(&self.extents),
+            Op::WriteZeroes { may_unmap, .. } => {
+                Op::WriteZeroes { extent: self.extents[0], may_unmap }
+            }
+            op @ (Op::Flush | Op::Resize { .. }) => op,
+        }
+    }
+}
+
+impl Candidate {
+    pub(super) fn whole(original: &Original) -> Self {
+        let extents = |item: &Item| {
+            item.request().map_or(Vec::new(), |request| request.action.op().extents().to_vec())
+        };
+        Self {
+            kept: original
+                .items
+                .iter()
+                .enumerate()
+                .map(|(item, own)| Choice { item, extents: extents(own) })
+                .collect(),
+        }
+    }
+
+    pub(super) fn requests(&self, original: &Original) -> u64 {
+        self.kept.iter().filter_map(|choice| original.items[choice.item].request()).count() as u64
+    }
+
+    /// The native log, or `None` if a dropped resize has left a request outside the disk.
+    pub(super) fn write(&self, original: &Original) -> Result<Option<Vec<u8>>> {
+        let choices: HashMap<_, _> = self.kept.iter().map(|choice| (choice.item, choice)).collect();
+        let chosen = |item: &usize| Some((*choices.get(item)?, original.items[*item].request()?));
+        let origins: HashSet<_> =
+            choices.keys().filter_map(|item| chosen(item)?.1.flags.origin).collect();
+        let (mut writer, mut writers) =
+            (Writer::new(Vec::new(), &original.header)?, Writers::new(&original.header));
+        for (time_ns, line) in &original.lines {
+            let payload;
+            let body = match line {
+                Line::Start(item) => {
+                    let Some((choice, request)) = chosen(item) else { continue };
+                    let op = choice.op(request);
+                    if !writers.start(&op) && request.did_fit {
+                        return Ok(None);
+                    }
+                    let content = match (&request.action, &request.payload) {
+                        (Action::Write(whole, _), Kept::Data(data)) => {
+                            Content::Data(&data[choice.extents[0].within(*whole)])
+                        }
+                        (Action::Write(..), Kept::Digests(digests)) => Content::Digests(digests),
+                        _ => Content::None,
+                    };
+                    Body::Start(Start::new(request.id, op, request.flags, content))
+                }
+                Line::Complete(item) => {
+                    let Some(((choice, request), mut complete)) =
+                        chosen(item).and_then(|found| Some((found, found.1.completion?)))
+                    else {
+                        continue;
+                    };
+                    writers.complete(*item, &choice.op(request), &complete);
+                    if let Action::Read(whole, _) = request.action {
+                        let moved = |extent: Extent| {
+                            Extent::new(
+                                extent.offset_bytes,
+                                complete.transferred_bytes.unwrap_or(extent.length_bytes),
+                            )
+                        };
+                        payload = Reread {
+                            original,
+                            writers: &writers,
+                            read: request,
+                            recorded: moved(whole),
+                        }
+                        .payload(moved(choice.extents[0]));
+                        complete.content = match &payload {
+                            Some(Kept::Data(data)) => Content::Data(data),
+                            Some(Kept::Digests(digests)) => Content::Digests(digests),
+                            _ => Content::None,
+                        };
+                    }
+                    Body::Complete(complete)
+                }
+                Line::Mark(item) => match &original.items[*item] {
+                    Item::Mark(name) if choices.contains_key(item) => Body::Mark(name),
+                    _ => continue,
+                },
+                Line::Context(context) if !origins.contains(&context.id) => continue,
+                Line::Context(context) => Body::Context(context),
+                // It stays, because reads after it may be of bytes that the log cannot account for.
+                Line::Gap(gap) => Body::Gap(*gap),
+                Line::Exit(exit) => Body::Exit(*exit),
+            };
+            writer.write_event(&Event::new(*time_ns, body))?;
+        }
+        writer.finish()?;
+        Ok(Some(writer.into_inner()))
+    }
+}
+
+/// Works out what a recorded read would have returned among the writes that are left.
+struct Reread<'a> {
+    original: &'a Original,
+    writers: &'a Writers,
+    read: &'a Request,
+    /// What its payload covers.
+    recorded: Extent,
+}
+
+impl Reread<'_> {
+    fn payload(&self, extent: Extent) -> Option<Kept> {
+        let block = self.original.header.digest_block;
+        match &self.read.payload {
+            Kept::None => None,
+            Kept::Data(_) => self.bytes(extent).map(Kept::Data),
+            Kept::Digests(digests) => {
+                let size_bytes = block.size_bytes();
+                let digest = |part: Extent| {
+                    let index =
+                        part.offset_bytes / size_bytes - self.recorded.offset_bytes / size_bytes;
+                    let was = Extent::new(part.offset_bytes / size_bytes * size_bytes, size_bytes)
+                        .overlap(self.recorded);
+                    if was == Some(part) && self.runs(part).all(|run| run.2) {
+                        return Some(digests[index as usize]);
+                    }
+                    self.bytes(part).map(|bytes| iolog::digest(&bytes))
+                };
+                extent.blocks(size_bytes).map(digest).collect::<Option<_>>().map(Kept::Digests)
+            }
+        }
+    }
+
+    /// Each run of `extent` with its last writer now, and whether it had that one in the recording.
+    fn runs(&self, extent: Extent) -> impl Iterator<Item = (Extent, Option<usize>, bool)> {
+        self.writers.last.cover(extent).flat_map(|(run, writer)| {
+            let writer = writer.copied();
+            self.read
+                .sources
+                .cover(run)
+                .map(move |(part, then)| (part, writer, then == Some(&writer)))
+        })
+    }
+
+    fn bytes(&self, extent: Extent) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; extent.length_bytes as usize];
+        for (run, writer, is_as_recorded) in self.runs(extent) {
+            let writer = writer.and_then(|item| self.original.items[item].request());
+            let source = match (
+                &self.read.payload,
+                writer.map(|writer| (&writer.action, &writer.payload)),
+            ) {
+                (Kept::Data(data), _) if is_as_recorded => &data[run.within(self.recorded)],
+                (_, Some((Action::Write(whole, _), Kept::Data(data)))) => &data[run.within(*whole)],
+                (_, Some((Action::Write(..), _))) => return None,
+                (_, None) if !self.original.is_base_blank => return None,
+                _ => continue,
+            };
+            bytes[run.within(extent)].copy_from_slice(source);
+        }
+        Some(bytes)
+    }
+}

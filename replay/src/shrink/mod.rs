@@ -1,0 +1,183 @@
+//! Finds the smallest log that still fails.
+
+mod candidate;
+#[cfg(target_os = "linux")]
+mod command;
+mod original;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use candidate::Candidate;
+use iolog::{Error, Extent, Result, Source};
+use original::Original;
+
+/// The smallest log that was found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Shrunk {
+    /// The log, in the native format.
+    pub log: Vec<u8>,
+    /// How many requests the original had.
+    pub original_requests: u64,
+    /// How many are left.
+    pub requests: u64,
+    /// How many logs were tried.
+    pub tries: u64,
+    /// Whether it was stopped. If not, no one request can be dropped or shortened.
+    pub was_stopped: bool,
+}
+
+/// Shrinks a log by dropping requests and then shortening them. The log is held in memory.
+///
+/// Starts and completions stay paired. A read keeps what it recorded wherever its bytes still come
+/// from the same writes, and elsewhere gets what the remaining writes leave there; if that cannot
+/// be known, it loses its payload.
+#[derive(Debug, Default)]
+pub struct Shrinker {
+    stop: Arc<AtomicBool>,
+    tries: AtomicU64,
+    requests: AtomicU64,
+}
+
+impl Shrinker {
+    /// One that has not begun.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Once this is true, it returns the best log that it has.
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.stop)
+    }
+
+    /// The tries so far, and the requests in the best log so far. Another thread may ask.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.tries.load(Relaxed), self.requests.load(Relaxed))
+    }
+
+    /// `fails` is given native logs, and says whether each still fails in the way that matters.
+    /// It is an error if the whole log does not.
+    pub fn shrink(
+        &self,
+        source: &mut dyn Source,
+        fails: impl FnMut(&[u8]) -> Result<bool>,
+    ) -> Result<Shrunk> {
+        let original = Original::load(source)?;
+        let mut search = Search {
+            shrinker: self,
+            original: &original,
+            fails,
+            best: Candidate::whole(&original),
+            log: Vec::new(),
+        };
+        let original_requests = search.best.requests(&original);
+        if !search.attempt(search.best.clone())? {
+            let cause = if search.is_stopped() {
+                "it was stopped before the first try had ended"
+            } else {
+                "the whole log does not fail, so there is nothing to shrink"
+            };
+            return Err(Error::refused(cause));
+        }
+        loop {
+            while search.drop_items()? {}
+            if !search.shorten_requests()? {
+                break;
+            }
+        }
+        let (tries, requests) = self.progress();
+        Ok(Shrunk {
+            was_stopped: search.is_stopped(),
+            log: search.log,
+            original_requests,
+            requests,
+            tries,
+        })
+    }
+}
+
+struct Search<'a, F> {
+    shrinker: &'a Shrinker,
+    original: &'a Original,
+    fails: F,
+    best: Candidate,
+    log: Vec<u8>,
+}
+
+impl<F: FnMut(&[u8]) -> Result<bool>> Search<'_, F> {
+    fn is_stopped(&self) -> bool {
+        self.shrinker.stop.load(Relaxed)
+    }
+
+    /// Whether `candidate` fails, and so has become the best.
+    fn attempt(&mut self, candidate: Candidate) -> Result<bool> {
+        if self.is_stopped() {
+            return Ok(false);
+        }
+        let Some(log) = candidate.write(self.original)? else { return Ok(false) };
+        self.shrinker.tries.fetch_add(1, Relaxed);
+        let fails = (self.fails)(&log)?;
+        if fails {
+            self.shrinker.requests.store(candidate.requests(self.original), Relaxed);
+            (self.best, self.log) = (candidate, log);
+        }
+        Ok(fails)
+    }
+
+    /// Tries without ever smaller runs of items, from the end, where most have played no part.
+    fn drop_items(&mut self) -> Result<bool> {
+        let (count, mut run) = (self.best.kept.len(), self.best.kept.len().div_ceil(2));
+        while run > 0 {
+            let mut end = self.best.kept.len();
+            while end > 0 && !self.is_stopped() {
+                let (start, mut candidate) = (end.saturating_sub(run), self.best.clone());
+                candidate.kept.drain(start..end);
+                self.attempt(candidate)?;
+                end = start;
+            }
+            run = (run / 2).min(self.best.kept.len());
+        }
+        Ok(self.best.kept.len() < count)
+    }
+
+    fn shorten_requests(&mut self) -> Result<bool> {
+        let before = self.best.clone();
+        for index in 0..self.best.kept.len() {
+            let Some(unit_bytes) = self.original.items[self.best.kept[index].item].unit_bytes()
+            else {
+                continue;
+            };
+            for range in (0..self.best.kept[index].extents.len()).rev() {
+                let mut without = self.best.clone();
+                without.kept[index].extents.remove(range);
+                if without.kept[index].extents.is_empty() || !self.attempt(without)? {
+                    self.shorten(index, range, unit_bytes)?;
+                }
+            }
+        }
+        Ok(self.best != before)
+    }
+
+    /// Takes ever smaller bites from either end of a range.
+    fn shorten(&mut self, index: usize, range: usize, unit_bytes: u64) -> Result<()> {
+        let units = self.best.kept[index].extents[range].length_bytes / unit_bytes;
+        for bite_bytes in (0..units.checked_ilog2().map_or(0, |power| power + 1))
+            .rev()
+            .map(|power| unit_bytes << power)
+        {
+            for moved_bytes in [0, bite_bytes] {
+                let mut candidate = self.best.clone();
+                let extent = &mut candidate.kept[index].extents[range];
+                if bite_bytes < extent.length_bytes {
+                    *extent = Extent::new(
+                        extent.offset_bytes + moved_bytes,
+                        extent.length_bytes - bite_bytes,
+                    );
+                    self.attempt(candidate)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
