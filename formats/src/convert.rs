@@ -1,8 +1,8 @@
 //! Copies the events of one log into another, whole or in part.
 
 use iolog::{
-    Body, Compression, Content, DigestBlock, Event, Header, Op, Pairing, Payload, Place, Result,
-    Sink, Source, Window,
+    Body, Compression, Content, DigestBlock, Event, Extent, Header, Op, Ordering, Pairing, Payload,
+    Place, Result, Sink, SizeTracker, Source, Window,
 };
 
 /// Which events to copy, and how much of each. The default is everything.
@@ -42,8 +42,19 @@ impl Conversion {
         header.read_payload = header.read_payload.min(most);
         header.write_payload = header.write_payload.min(most);
         header.compression = self.compression.unwrap_or(header.compression);
-        let mut copier = Copier { most, block: header.digest_block, digests: Vec::new() };
-        let mut skipped = Skipped { header, new_sizes: Pairing::new() };
+        let mut copier = Copier {
+            most,
+            block: header.digest_block,
+            digests: Vec::new(),
+            open_changes: 0,
+            first_number: None,
+        };
+        let has_completions = header.ordering != Ordering::StartsOnly;
+        let mut skipped = Skipped {
+            size: SizeTracker::new(header.disk_size_bytes),
+            header,
+            open: Pairing::new(),
+        };
 
         // The header tells of the disk at the cut, so it cannot be written before.
         let first = loop {
@@ -57,7 +68,7 @@ impl Conversion {
                 Place::After => break None,
             }
         };
-        let mut sink = begin(&skipped.header)?;
+        let mut sink = begin(&skipped.header())?;
         for context in self.window.earlier_contexts() {
             sink.write_event(&context)?;
         }
@@ -71,50 +82,68 @@ impl Conversion {
         }
         self.window.finish()?;
         let mut warnings = source.take_warnings();
+        if self.window.is_closed() && has_completions && copier.open_changes > 0 {
+            let count = copier.open_changes;
+            warnings.push(format!("changes are still open where the part ends ({count}); a replay of it applies them whole, however they ended"));
+        }
         warnings.extend(sink.finish()?);
         Ok(warnings)
     }
 }
 
+#[derive(Clone, Copy)]
+enum Sizing {
+    Resize(u64),
+    Write(Extent),
+}
+
 /// Keeps the header true while events before a cut go by.
 struct Skipped {
     header: Header,
-    /// For each open request that may change the disk's size: that size, and whether it only grows.
-    new_sizes: Pairing<(u64, bool)>,
+    size: SizeTracker,
+    /// The open resizes and writes, each with its start event.
+    open: Pairing<(u64, Sizing)>,
 }
 
 impl Skipped {
     fn pass(&mut self, event: &Event<'_>) -> Result<()> {
         self.header.cut = true;
-        let size_bytes = &mut self.header.disk_size_bytes;
         match &event.body {
             Body::Start(start) => {
-                let new_size = match start.op {
-                    Op::Resize { size_bytes } => (size_bytes, false),
-                    Op::Write(extent) if size_bytes.is_some_and(|size| !extent.fits(size)) => {
-                        (extent.end_bytes(), true)
-                    }
+                let change = match start.op {
+                    Op::Resize { size_bytes } => (event.number, Sizing::Resize(size_bytes)),
+                    Op::Write(extent) => (event.number, Sizing::Write(extent)),
                     _ => return Ok(()),
                 };
-                if self.header.ordering == iolog::Ordering::StartsOnly {
-                    *size_bytes = Some(new_size.0);
-                } else {
-                    self.new_sizes.start(start.id, new_size)?;
+                match self.header.ordering {
+                    Ordering::StartsOnly => self.apply(change),
+                    _ => drop(self.open.start(start.id, change)?),
                 }
             }
             Body::Complete(complete) => {
-                match self.new_sizes.complete(complete.id).filter(|_| complete.status.is_ok()) {
-                    Some((_, true)) => {
-                        *size_bytes =
-                            (*size_bytes).max(complete.extent().map(|moved| moved.end_bytes()))
-                    }
-                    Some((new_size, false)) => *size_bytes = Some(new_size),
-                    None => {}
+                if let Some((number, change)) =
+                    self.open.complete(complete.id).filter(|_| complete.status.is_ok())
+                {
+                    self.apply((number, complete.extent().map_or(change, Sizing::Write)));
                 }
             }
             _ => {}
         }
         Ok(())
+    }
+
+    fn apply(&mut self, (number, change): (u64, Sizing)) {
+        match change {
+            Sizing::Resize(size_bytes) => self.size.resize(number, size_bytes),
+            Sizing::Write(extent) => self.size.write(number, extent),
+        }
+    }
+
+    /// What is still open counts as applied, as it does in a replay up to the cut.
+    fn header(mut self) -> Header {
+        std::mem::take(&mut self.open).drain().for_each(|(_, change)| self.apply(change));
+        self.header.disk_size_bytes = self.size.size_bytes();
+        self.header
     }
 }
 
@@ -122,11 +151,23 @@ struct Copier {
     most: Payload,
     block: DigestBlock,
     digests: Vec<u64>,
+    open_changes: u64,
+    first_number: Option<u64>,
 }
 
 impl Copier {
     fn copy(&mut self, event: Event<'_>, sink: &mut dyn Sink) -> Result<()> {
-        let mut event = event;
+        let (mut event, first_number) = (event, *self.first_number.get_or_insert(event.number));
+        match &event.body {
+            Body::Start(start) => self.open_changes += u64::from(start.op.kind().is_change()),
+            Body::Complete(complete) => {
+                let is_ours =
+                    |start: iolog::Started| start.op.is_change() && start.number >= first_number;
+                self.open_changes =
+                    self.open_changes.saturating_sub(complete.start.is_some_and(is_ours).into());
+            }
+            _ => {}
+        }
         let (extent, content) = match &mut event.body {
             Body::Start(start) => (start.op.extents().first().copied(), &mut start.content),
             Body::Complete(complete) => (complete.extent(), &mut complete.content),

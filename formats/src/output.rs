@@ -35,8 +35,12 @@ impl OutputFile {
     /// Refuses a name for an output that would replace `image`, or without `overwrite` any other file.
     pub fn check_name(path: &Path, overwrite: bool, image: &Path) -> Result<()> {
         let cause = match identity(path) {
+            _ if path == "-" => "standard output cannot be used here; name a file",
             None => return Ok(()),
             taken if taken == identity(image) => "it is the image; name another file",
+            taken if open_files().any(|open| identity(&open) == taken) => {
+                "the image uses it; name another file"
+            }
             Some(_) if overwrite => return Ok(()),
             Some(_) => EXISTS,
         };
@@ -91,6 +95,14 @@ impl OutputFile {
     fn named(&self, error: io::Error) -> io::Error {
         Error::from(error).at(self.path.display()).into()
     }
+}
+
+/// Names for the files that we have opened, among which are an image's backing and data files.
+fn open_files() -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    entries
+        .filter(|entry| !matches!(entry.file_name().to_str(), Some("0" | "1" | "2")))
+        .map(|entry| entry.path())
 }
 
 fn folder_of(path: &Path) -> io::Result<PathBuf> {

@@ -206,7 +206,9 @@ impl Origin {
     }
 
     pub(crate) fn refuse_as_output(&self, path: &Path) -> Result<()> {
-        if identity(path).is_some_and(|output| self.identities.contains(&output)) {
+        let absolute = |path: &Path| std::path::absolute(path).ok();
+        let is_stem = self.segments.is_some() && absolute(path) == absolute(self.name.as_ref());
+        if is_stem || identity(path).is_some_and(|output| self.identities.contains(&output)) {
             let message = "it is the log being read, which is never overwritten; name another file";
             return Err(Error::refused(message).at(path.display()));
         }

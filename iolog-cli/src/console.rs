@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use iolog::Result;
@@ -73,19 +73,31 @@ pub(crate) type Reading = (String, u64, Option<u64>);
 pub(crate) struct Bar(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Bar {
-    pub(crate) fn new(read: impl Fn() -> Reading + Send + 'static) -> Self {
+    pub(crate) fn new(mut read: impl FnMut() -> Reading + Send + 'static) -> Self {
         if !io::stderr().is_terminal() {
             return Self(None);
         }
         let (alive, dropped) = mpsc::channel();
         let thread = std::thread::Builder::new().spawn(move || {
             let (bar, mut wait) = (ProgressBar::no_length(), BAR_DELAY);
+            // When this stage of the work began, and how much of it was done.
+            let (mut began, mut done_before) = (Instant::now(), 0);
             while dropped.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let (label, done, total) = read();
+                if done < std::mem::replace(&mut done_before, done) {
+                    began = Instant::now();
+                }
+                let spent_s = began.elapsed().as_secs_f64();
+                let left_s = total
+                    .map(|total| spent_s * total.saturating_sub(done) as f64 / done.max(1) as f64);
+                bar.set_prefix(left_s.map_or_else(
+                    || format!("{spent_s:.0} s"),
+                    |left_s| format!("ETA {left_s:.0} s"),
+                ));
                 let template = if total.is_some() {
-                    "{msg} {wide_bar} {percent}% ETA {eta}"
+                    "{msg} {wide_bar} {percent}% {prefix}"
                 } else {
-                    "{msg} {elapsed}"
+                    "{msg} {prefix}"
                 };
                 bar.set_style(
                     ProgressStyle::with_template(template)

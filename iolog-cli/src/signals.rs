@@ -39,17 +39,20 @@ pub(crate) fn give_orders(
     orders: std::sync::mpsc::Sender<iolog_capture::Order>,
     has_command: bool,
 ) -> Result<()> {
+    use std::time::{Duration, Instant};
+
     use iolog_capture::Order;
     use signal_hook::consts::{SIGCHLD, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ};
     use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
 
+    const REPEAT: Duration = Duration::from_secs(1);
     // SIGXFSZ is caught so that a log that passes a size limit is an error and not our death.
     let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD, SIGXFSZ];
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(
         wanted.into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)),
     )?;
     std::thread::Builder::new().name("iolog-signals".into()).spawn(move || {
-        let mut is_stopping = false;
+        let mut first_stop = None;
         for signal in &mut signals {
             // A terminal's keys have reached the whole process group already.
             let is_from_keys = matches!(signal.si_signo, SIGINT | SIGQUIT) && signal.si_code > 0;
@@ -59,7 +62,11 @@ pub(crate) fn give_orders(
                 _ if has_command && is_from_keys => Order::Look,
                 number if has_command => Order::Signal(number),
                 SIGUSR2 => Order::Look,
-                number if std::mem::replace(&mut is_stopping, true) => {
+                // A closing terminal and `timeout` each signal twice at once, and mean it once.
+                number
+                    if first_stop.get_or_insert_with(Instant::now).elapsed() > REPEAT
+                        && number != SIGHUP =>
+                {
                     signal_hook::low_level::exit(128 + number)
                 }
                 _ => Order::Stop,

@@ -22,11 +22,10 @@ const SAMPLE_BYTES: u64 = 16 << 10;
 /// It covers every byte of a disk that holds up to 256 MiB of data, and 24 MiB of samples of any other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fingerprint {
-    is_sampled: bool,
     size_bytes: u64,
-    /// 0 if all that was read is zeros.
-    hash: u64,
-    /// The file that was sampled, and when it had last been changed.
+    /// Of every byte, and of samples. Each is 0 if all that it read was zeros.
+    hashes: [Option<u64>; 2],
+    /// The file that was only sampled, and when it had last been changed.
     file: Option<(String, String)>,
 }
 
@@ -35,54 +34,66 @@ impl Fingerprint {
     /// file's time then still shows it.
     pub fn of(disk: &dyn Disk, file: Option<&File>) -> io::Result<Self> {
         let size_bytes = disk.size_bytes();
-        let (mut rest, mut data_bytes) = (Extent::new(0, size_bytes), 0);
-        while data_bytes <= MOST_WHOLE_BYTES
-            && let Some(data) = disk.find_data(rest)?
-        {
-            data_bytes += data.length_bytes;
-            rest = Extent::between(data.end_bytes(), size_bytes);
-        }
-        let is_sampled = data_bytes > MOST_WHOLE_BYTES;
-        let file = file.filter(|_| is_sampled).and_then(stamp);
-        Ok(Self { is_sampled, size_bytes, hash: hash(disk, size_bytes, is_sampled)?, file })
+        let whole = has_little_data(disk, size_bytes)?
+            .then(|| hash(disk, size_bytes, false))
+            .transpose()?;
+        // Even beside the whole, since it may be compared with a device that shows no holes.
+        let sampled =
+            (size_bytes > MOST_WHOLE_BYTES).then(|| hash(disk, size_bytes, true)).transpose()?;
+        Ok(Self {
+            size_bytes,
+            hashes: [whole, sampled],
+            file: file.filter(|_| whole.is_none()).and_then(stamp),
+        })
     }
 
     /// The one in a log's header, if it has one that this release can read.
     pub fn of_base(header: &Header) -> Option<Self> {
-        let mut words = header.metadata_value(METADATA_KEY)?.split(' ');
-        let is_sampled =
-            ["whole", "sampled"].iter().position(|method| Some(*method) == words.clone().next())?
-                == 1;
-        let (size_bytes, hash) =
-            (words.nth(1)?.parse().ok()?, u64::from_str_radix(words.next()?, 16).ok()?);
-        let file = words.next().map(str::to_owned).zip(words.next().map(str::to_owned));
-        Some(Self { is_sampled, size_bytes, hash, file })
+        let words: Vec<_> = header.metadata_value(METADATA_KEY)?.split(' ').collect();
+        let ([size, whole, sampled], rest) = words.split_first_chunk()?;
+        let hashes = [whole, sampled].map(|word| u64::from_str_radix(word, 16).ok());
+        let file = rest
+            .first_chunk()
+            .map(|[identity, changed]| (identity.to_string(), changed.to_string()));
+        Some(Self { size_bytes: size.parse().ok()?, hashes, file }).filter(|_| hashes != [None; 2])
     }
 
     /// Whether all that it covers was zeros.
     pub fn is_blank(&self) -> bool {
-        self.hash == 0
+        self.hashes.iter().flatten().all(|&hash| hash == 0)
     }
 
     /// Whether `disk` seems to begin with the same bytes. It may be longer.
     pub fn matches(&self, disk: &dyn Disk, file: Option<&File>) -> io::Result<bool> {
         let stamps = self.file.clone().zip(file.and_then(stamp));
         let has_changed = stamps.is_some_and(|(then, now)| then.0 == now.0 && then.1 != now.1);
-        Ok(!has_changed && hash(disk, self.size_bytes, self.is_sampled)? == self.hash)
+        let [whole, sampled] = self.hashes;
+        let is_sampled =
+            whole.is_none() || (sampled.is_some() && !has_little_data(disk, self.size_bytes)?);
+        Ok(!has_changed
+            && Some(hash(disk, self.size_bytes, is_sampled)?)
+                == self.hashes[usize::from(is_sampled)])
     }
 }
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {} {:016x}",
-            if self.is_sampled { "sampled" } else { "whole" },
-            self.size_bytes,
-            self.hash
-        )?;
+        let [whole, sampled] =
+            self.hashes.map(|hash| hash.map_or("-".into(), |hash| format!("{hash:016x}")));
+        write!(f, "{} {whole} {sampled}", self.size_bytes)?;
         self.file.iter().try_for_each(|(identity, changed)| write!(f, " {identity} {changed}"))
     }
+}
+
+fn has_little_data(disk: &dyn Disk, size_bytes: u64) -> io::Result<bool> {
+    let (mut rest, mut data_bytes) = (Extent::new(0, size_bytes.min(disk.size_bytes())), 0);
+    while data_bytes <= MOST_WHOLE_BYTES
+        && let Some(data) = disk.find_data(rest)?
+    {
+        data_bytes += data.length_bytes;
+        rest = Extent::between(data.end_bytes(), rest.end_bytes());
+    }
+    Ok(data_bytes <= MOST_WHOLE_BYTES)
 }
 
 /// Which regular file it is, and when it was last changed. A new file can get an old one's number,

@@ -40,6 +40,7 @@ mod pairing;
 mod point;
 mod range_map;
 mod sequencer;
+mod size_tracker;
 mod source;
 mod window;
 
@@ -61,5 +62,7 @@ pub use pairing::Pairing;
 pub use point::Point;
 pub use range_map::RangeMap;
 pub use sequencer::Sequencer;
+#[doc(hidden)]
+pub use size_tracker::SizeTracker;
 pub use source::{End, Sink, Source};
 pub use window::{Place, Window};

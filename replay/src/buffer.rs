@@ -1,15 +1,14 @@
 //! Memory for a request, aligned for direct I/O where that is needed.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
 use crate::Fill;
 
-/// A buffer that a huge request stretched is given back afterwards.
-const MOST_KEPT_BYTES: usize = (1 << 20) + (64 << 10);
-
+/// A thread keeps a buffer of its own only up to this size.
+const MOST_OWN_BYTES: usize = 128 << 10;
 const RANDOM_WORDS: usize = 512;
 /// A buffer that crosses a page needlessly costs a device one more segment.
 const PAGE_BYTES: usize = 4096;
@@ -46,13 +45,6 @@ impl Buffer {
     }
 
     #[inline]
-    pub(crate) fn trim(&mut self) {
-        if self.space.len() > MOST_KEPT_BYTES {
-            *self = Self::default();
-        }
-    }
-
-    #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.space[self.start..][..self.length]
     }
@@ -60,6 +52,39 @@ impl Buffer {
     #[inline]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.space[self.start..][..self.length]
+    }
+}
+
+/// Large buffers, shared by all threads. If each made and freed its own, the allocator would keep
+/// one for each.
+#[derive(Debug, Default)]
+pub(crate) struct Pool(Mutex<Vec<Buffer>>);
+
+impl Pool {
+    /// Makes `scratch` this long.
+    #[inline]
+    pub(crate) fn ready<'a>(
+        &self,
+        scratch: &'a mut Buffer,
+        length: usize,
+        alignment: usize,
+    ) -> &'a mut [u8] {
+        if length > MOST_OWN_BYTES {
+            let mut spare = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            *scratch = spare.pop().unwrap_or_default();
+            if scratch.space.len() < length {
+                // Or all of them would come to be as large as the largest request.
+                spare.clear();
+            }
+        }
+        scratch.resize(length, alignment)
+    }
+
+    #[inline]
+    pub(crate) fn take_back(&self, scratch: &mut Buffer) {
+        if scratch.length > MOST_OWN_BYTES {
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).push(std::mem::take(scratch));
+        }
     }
 }
 

@@ -2,6 +2,9 @@
 
 use iolog::{Extent, Op, OpKind, RangeMap};
 
+/// A request that meets more runs of activity than this is not followed, or time would be quadratic.
+const MOST_RUNS: usize = 512;
+
 /// What is going on at a byte that open requests cover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Activity {
@@ -55,6 +58,8 @@ pub(crate) struct Certainty {
     judging: bool,
     activity: RangeMap<Activity>,
     undefined: RangeMap<()>,
+    /// Under a change that was too tangled to follow, and so undefined for good.
+    abandoned: RangeMap<()>,
     /// Whatever started before this event may have met requests that the log lacks.
     blind_before: u64,
     open_resizes: u64,
@@ -63,8 +68,16 @@ pub(crate) struct Certainty {
 
 impl Certainty {
     pub(crate) fn new(judging: bool) -> Self {
-        let (activity, undefined) = Default::default();
-        Self { judging, activity, undefined, blind_before: 0, open_resizes: 0, resized_before: 0 }
+        let (activity, undefined, abandoned) = Default::default();
+        Self {
+            judging,
+            activity,
+            undefined,
+            abandoned,
+            blind_before: 0,
+            open_resizes: 0,
+            resized_before: 0,
+        }
     }
 
     /// From event `number` on, nothing is known until it is written again.
@@ -89,8 +102,21 @@ impl Certainty {
                 Extents::Many(merged.iter().map(|run| run.0).collect())
             }
         };
-        let (open, mut races) = (Open { number, kind: op.kind(), extents }, false);
+        let (mut open, mut races) = (Open { number, kind: op.kind(), extents }, false);
         self.open_resizes += u64::from(open.kind == OpKind::Resize);
+        let is_tangled =
+            |&extent: &Extent| self.activity.overlapping(extent).nth(MOST_RUNS).is_some();
+        if !self.activity.is_empty() && open.extents().iter().any(is_tangled) {
+            if open.kind.is_change() {
+                races = open
+                    .extents()
+                    .iter()
+                    .flat_map(|&extent| self.activity.overlapping(extent))
+                    .any(|(_, at)| at.changes > 0);
+                open.extents().iter().for_each(|&extent| self.abandoned.insert(extent, ()));
+            }
+            open.extents = Extents::Many(Box::default());
+        }
         for &extent in open.extents() {
             self.activity.update(extent, |_, old| {
                 let mut activity = old.copied().unwrap_or_default();
@@ -148,7 +174,7 @@ impl Certainty {
 
     /// The runs of `extent` that are defined and that no change has touched while `read` was open.
     pub(crate) fn defined_for(&self, read: &Open, extent: Extent) -> Vec<Extent> {
-        if read.number < self.blind_before {
+        if read.number < self.blind_before || read.extents().is_empty() {
             return Vec::new();
         }
         self.defined_since(read.number, extent)
@@ -165,8 +191,7 @@ impl Certainty {
         for (calm, _) in
             self.activity.cover(extent).filter(|(_, at)| self.judging && at.is_none_or(is_calm))
         {
-            for (run, _) in self.undefined.cover(calm).filter(|(_, undefined)| undefined.is_none())
-            {
+            for run in holes(&self.undefined, calm).flat_map(|run| holes(&self.abandoned, run)) {
                 match runs.last_mut() {
                     Some(last) if last.end_bytes() == run.offset_bytes => {
                         last.length_bytes += run.length_bytes
@@ -177,4 +202,8 @@ impl Certainty {
         }
         runs
     }
+}
+
+fn holes(map: &RangeMap<()>, extent: Extent) -> impl Iterator<Item = Extent> {
+    map.cover(extent).filter(|(_, value)| value.is_none()).map(|(run, _)| run)
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use iolog::{Completion, Disk, Errno, Logger, Request, Token};
 
 use crate::Fill;
-use crate::buffer::{Buffer, make_up};
+use crate::buffer::{Buffer, Pool, make_up};
 use crate::expected::Verdict;
 use crate::job::{Action, Job};
 
@@ -17,6 +17,7 @@ pub(crate) struct Executor<'a> {
     pub(crate) fill: Fill,
     pub(crate) alignment: usize,
     pub(crate) zero_discards: bool,
+    pub(crate) pool: Pool,
 }
 
 /// A job between its beginning and its end.
@@ -53,10 +54,10 @@ impl Executor<'_> {
     pub(crate) fn begin(&self, job: &Job, scratch: &mut Buffer) -> Begun {
         match &job.action {
             Action::Read(extent, _) => {
-                scratch.resize(extent.length_bytes as usize, self.alignment);
+                self.pool.ready(scratch, extent.length_bytes as usize, self.alignment);
             }
             Action::Write(extent, None) => {
-                let bytes = scratch.resize(extent.length_bytes as usize, self.alignment);
+                let bytes = self.pool.ready(scratch, extent.length_bytes as usize, self.alignment);
                 make_up(bytes, self.fill, job.facts.number, extent.offset_bytes);
             }
             _ => {}
@@ -121,7 +122,7 @@ impl Executor<'_> {
             !bytes.is_empty() && bytes.iter().step_by(509).all(|&byte| byte == 0)
         });
         let verdict = read.and_then(|(bytes, expected)| Some(expected.as_ref()?.judge(bytes)));
-        scratch.trim();
+        self.pool.take_back(scratch);
         Report {
             issued: begun.issued,
             finished,

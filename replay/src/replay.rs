@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use iolog::{Error, ErrorKind, Fingerprint, Header, Ordering, Result, Source};
+use iolog::{Error, ErrorKind, Extent, Fingerprint, Header, Ordering, Result, Source};
 
 use crate::plan::{Emitter, Gate, Growth, Planner};
 use crate::survey::{Survey, Surveyor, follows_recorded_size};
@@ -122,24 +122,46 @@ impl Replay {
         Run::new(self, target, growth)
     }
 
+    /// Refuses a target that holds something else than the recorded disk did, as far as that shows.
     fn check_base(&mut self, target: &Target<'_>) -> Result<()> {
-        let options = &self.options;
-        let from_beginning = !self.header.cut && !options.window.starts_late();
-        let Some(base) = Fingerprint::of_base(&self.header).filter(|_| from_beginning) else {
+        let (options, survey, geometry) = (&self.options, &self.survey, target.geometry());
+        let is_late = self.header.cut || survey.has_earlier_changes;
+        let base = Fingerprint::of_base(&self.header).filter(|_| !is_late);
+        if options.new_target {
+            let lack = match base {
+                _ if is_late => {
+                    "it is new, and lacks what was written before the replay's first event"
+                }
+                Some(base) if !base.is_blank() => {
+                    "the recording did not begin with a blank disk, so replay onto a copy of its base"
+                }
+                _ => return Ok(()),
+            };
+            self.warnings.push(format!("the image is not exact: {lack}"));
+            return Ok(());
+        }
+        if options.read_only {
+            return Ok(());
+        }
+        // A resize would cut these bytes off, or show them where zeros should be.
+        let beyond = Extent::between(survey.size_bytes.unwrap_or(u64::MAX), geometry.size_bytes);
+        let minds_size = geometry.can_resize
+            && options.size_bytes.is_none()
+            && (base.is_some() || survey.resize.is_some());
+        let file = target.file.map(|file| file.file());
+        let fault = if minds_size && target.disk.find_data(beyond)?.is_some() {
+            "it has data past the end of the recorded disk"
+        } else if base.map(|base| base.matches(target.disk, file)).transpose()? == Some(false) {
+            "it is not the image that the recording began with, or has been written to since"
+        } else {
             return Ok(());
         };
-        if options.new_target {
-            self.warnings.extend((!base.is_blank()).then(|| {
-            "the image is not exact: the recording did not begin with a blank disk, so replay onto a copy of its base".into()
-        }));
-        } else if !options.any_base
-            && !options.read_only
-            && !base.matches(target.disk, target.file.map(|file| file.file()))?
-        {
-            return Err(Error::refused(
-                "it is not the image that the recording began with, and may be your only evidence; replay onto a copy of the base, or use --force",
-            ));
+        if !options.any_base {
+            return Err(Error::refused(format_args!(
+                "{fault}, and may be your only evidence; replay onto a copy of the base, or use --force"
+            )));
         }
+        self.warnings.push(format!("the image may not be exact: {fault}"));
         Ok(())
     }
 

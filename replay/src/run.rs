@@ -93,6 +93,7 @@ impl<'a> Run<'a> {
 
         let setting = Setting {
             options,
+            first_event: replay.survey.first_event,
             engine: driver.engine(),
             depth: driver.depth(),
             is_cached: target.file.is_some() && !target.is_direct(),
@@ -106,9 +107,16 @@ impl<'a> Run<'a> {
             fill: options.fill.unwrap_or(Fill::Random),
             alignment: geometry.alignment_bytes as usize,
             zero_discards: options.zero_discards,
+            pool: Default::default(),
         };
-        let mut scheduler =
-            Scheduler::new(&receiver, &control, logger.as_ref(), options.pace, driver.depth());
+        let mut scheduler = Scheduler::new(
+            &receiver,
+            &control,
+            logger.as_ref(),
+            options.pace,
+            driver.depth(),
+            &replay.header,
+        );
         let driven = driver.drive(&mut scheduler, &executor);
         scheduler.conclude(driven, &setting, replay.warnings)
     }

@@ -7,7 +7,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use iolog::{Extent, Logger, OpKind, Result};
+use iolog::{Extent, Header, Logger, OpKind, Payload, Result};
 
 use crate::execute::Report;
 use crate::feed::{Ending, Received, Receiver};
@@ -15,8 +15,9 @@ use crate::job::{Item, Job, Note};
 use crate::tally::{Setting, Tally};
 use crate::{Control, Pace, Summary};
 
-/// With the look-ahead and the feed, this keeps a replay under 64 MiB.
+/// What may be in flight for a replay to stay under 64 MiB: less if data fills the look-ahead too.
 const IN_FLIGHT_BYTES: u64 = 34 << 20;
+const IN_FLIGHT_BYTES_WITH_DATA: u64 = 16 << 20;
 /// Far enough to be never, and near enough for any clock to add.
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -117,6 +118,7 @@ pub(crate) struct Scheduler<'a> {
     /// How many jobs in flight can hold up one that they do not overlap.
     barriers: usize,
     in_flight_bytes: u64,
+    most_in_flight_bytes: u64,
 
     epoch: Option<Instant>,
     /// In a closed loop, the moment from which the next job's think time counts.
@@ -133,8 +135,15 @@ impl<'a> Scheduler<'a> {
         logger: Option<&'a Logger>,
         pace: Pace,
         depth: usize,
+        header: &Header,
     ) -> Self {
+        let has_data = header.read_payload.max(header.write_payload) == Payload::Data;
         Self {
+            most_in_flight_bytes: if has_data {
+                IN_FLIGHT_BYTES_WITH_DATA
+            } else {
+                IN_FLIGHT_BYTES
+            },
             feed,
             control,
             logger,
@@ -207,7 +216,9 @@ impl<'a> Scheduler<'a> {
             return false;
         }
         // Larger jobs get a smaller share, since the planner then holds more too.
-        if !self.has_room() || self.in_flight_bytes + 3 * next.memory_bytes > IN_FLIGHT_BYTES {
+        if !self.has_room()
+            || self.in_flight_bytes + 3 * next.memory_bytes > self.most_in_flight_bytes
+        {
             return true;
         }
         let (start, end) = (next.span.offset_bytes, next.span.end_bytes());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use iolog::{
     Body, Complete, Content, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Place, RangeMap,
-    Result,
+    Result, SizeTracker,
 };
 
 use crate::Options;
@@ -74,6 +74,9 @@ pub(crate) struct Survey {
     pub(crate) requests: u64,
     pub(crate) duration_ns: u64,
     pub(crate) has_read_payloads: bool,
+    /// Whether any change starts before the window.
+    pub(crate) has_earlier_changes: bool,
+    pub(crate) first_event: u64,
     /// The disk's size where the replay begins, from the user or from the log.
     pub(crate) size_bytes: Option<u64>,
     /// The highest request that needs room which neither it nor a resize makes.
@@ -117,6 +120,7 @@ pub(crate) struct Surveyor {
     position_bytes: u64,
     /// The most that the recorded disk can have been by now, as far as the replay will follow it.
     size_bytes: Option<u64>,
+    earlier_size: SizeTracker,
     survey: Survey,
 }
 
@@ -141,7 +145,8 @@ impl Surveyor {
             open: Pairing::new(),
             position_bytes: 0,
             size_bytes: header.disk_size_bytes.filter(|_| follows_recorded_size(options)),
-            survey: Survey { size_bytes: header.disk_size_bytes, ..Survey::default() },
+            earlier_size: SizeTracker::new(header.disk_size_bytes),
+            survey: Survey::default(),
         }
     }
 
@@ -150,6 +155,7 @@ impl Surveyor {
         let position_bytes = self.position_bytes;
         self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
         self.survey.events += 1;
+        self.survey.first_event += u64::from(place == Place::Before);
         match &event.body {
             Body::Start(start) if place != Place::After => {
                 let (kind, is_inside) = (start.op.kind(), place == Place::Inside);
@@ -177,6 +183,7 @@ impl Surveyor {
                 if is_inside {
                     self.timeline.start(event.time_ns);
                 }
+                self.survey.has_earlier_changes |= !is_inside && kind.is_change();
                 if !self.options.skips(kind)
                     && (kind == OpKind::Resize
                         || (kind == OpKind::Write && self.size_bytes.is_some()))
@@ -222,14 +229,12 @@ impl Surveyor {
         }
         let (kind, end_bytes) = (example.kind, example.end_bytes());
         if !pending.is_inside {
-            survey.size_bytes = match kind {
-                _ if outcome == Outcome::Failed => survey.size_bytes,
-                OpKind::Resize => Some(end_bytes),
-                OpKind::Write if !example.extent.is_empty() => {
-                    survey.size_bytes.map(|size| size.max(end_bytes))
-                }
-                _ => survey.size_bytes,
-            };
+            match kind {
+                _ if outcome == Outcome::Failed => {}
+                OpKind::Resize => self.earlier_size.resize(example.number, end_bytes),
+                OpKind::Write => self.earlier_size.write(example.number, example.extent),
+                _ => {}
+            }
             return;
         }
         if options.skips(kind) || (outcome == Outcome::Failed && !options.include_failed) {
@@ -270,8 +275,10 @@ impl Surveyor {
         for pending in open {
             self.settle(pending, if is_whole { Outcome::Unfinished } else { Outcome::Done });
         }
-        let recorded_bytes =
-            self.survey.size_bytes.filter(|_| !self.options.remap.wrap || self.options.new_target);
+        let recorded_bytes = self
+            .earlier_size
+            .size_bytes()
+            .filter(|_| !self.options.remap.wrap || self.options.new_target);
         let scaled_bytes = recorded_bytes.map(|size| size.div_ceil(self.options.remap.divisor));
         let size_bytes = self.options.size_bytes.or(scaled_bytes);
         Survey { is_whole, size_bytes, duration_ns: self.timeline.elapsed_ns(), ..self.survey }

@@ -24,6 +24,7 @@ pub(crate) struct Setting<'a> {
     pub(crate) is_in_memory: bool,
     pub(crate) may_have_holes: bool,
     pub(crate) discard_zeroes: bool,
+    pub(crate) first_event: u64,
 }
 
 /// Made when first needed, because most replays need few of them.
@@ -220,7 +221,7 @@ impl Tally {
             .failures
             .first()
             .map(|failure| failure.event_number)
-            .or(stopped.then_some(self.next_event));
+            .or(stopped.then_some(self.next_event.max(setting.first_event)));
         (summary.engine, summary.depth) = (setting.engine, setting.depth);
         let (more_warnings, notes) = (self.warnings(setting), self.notes(setting));
         Summary { warnings: [warnings, more_warnings].concat(), notes, ..self.summary }
@@ -244,7 +245,8 @@ impl Tally {
             )),
             counted(summary.filled_writes, "the image is not exact: the log has no data for some writes, so it was made up (writes: {})"),
             counted(self.skipped_changes * u64::from(!options.read_only), "the image is not exact: changes were skipped ({})"),
-            options.remap.moves_requests().then(|| "the image is not exact and reads were not judged: requests were moved".into()),
+            options.prefill.then(|| "the image is not exact: the prefill wrote to ranges that were only read".into()),
+options.remap.moves_requests().then(|| "the image is not exact and reads were not judged: requests were moved".into()),
             counted(summary.races, "the recorded disk may have differed: overlapping changes were in flight together, and were applied in start order (races: {})"),
             counted(
                 summary.op(OpKind::Discard).count * u64::from(!setting.discard_zeroes),

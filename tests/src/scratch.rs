@@ -29,13 +29,19 @@ pub fn wait_for(what: &str, mut is_ready: impl FnMut() -> bool) {
 /// A temporary folder.
 pub struct Scratch {
     folder: tempfile::TempDir,
+    /// For `TMPDIR`, so that a killed program leaves nothing behind.
+    temporary: tempfile::TempDir,
     iolog: PathBuf,
 }
 
 impl Scratch {
     /// A new folder under `parent`, in which `iolog` means this program.
     pub fn new(parent: impl AsRef<Path>, iolog: impl Into<PathBuf>) -> Self {
-        Self { folder: tempfile::tempdir_in(parent).unwrap(), iolog: iolog.into() }
+        Self {
+            folder: tempfile::tempdir_in(parent).unwrap(),
+            temporary: tempfile::tempdir().unwrap(),
+            iolog: iolog.into(),
+        }
     }
 
     /// A name in it.
@@ -88,6 +94,7 @@ impl Scratch {
             .args(words)
             .current_dir(self.folder.path())
             .env("IOLOG", &self.iolog)
+            .env("TMPDIR", self.temporary.path())
             .env("PATH", crate::outside::search_path())
             .stdin(input)
             .stdout(outputs[0].reopen().unwrap())

@@ -60,7 +60,7 @@ fn replay_stays_under_64_mib_plus_the_largest_payload() {
         return;
     }
     let scratch = scratch();
-    for payload_bytes in [64 << 10, 1 << 20, 8 << 20, 96 << 20] {
+    for payload_bytes in [64 << 10, 1 << 20, 4 << 20, 8 << 20, 96 << 20] {
         let builder = Logger::builder().write_payload(Payload::Data).read_payload(Payload::Data);
         let logger = builder
             .compression(iolog::Compression::Lz4)

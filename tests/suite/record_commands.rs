@@ -155,7 +155,7 @@ fn a_replay_needs_the_base_and_spares_the_evidence() {
         .status(2)
         .says("not the image that the recording began with");
     scratch.ok("iolog replay log disk.raw --read-only");
-    scratch.ok("iolog replay log disk.raw --from event:3");
+    scratch.ok("iolog replay log disk.raw --from event:4");
     scratch.ok("iolog replay log disk.raw --force");
     scratch
         .ok("iolog replay log new.raw")
@@ -287,4 +287,57 @@ fn a_mount_goes_on_every_exit_and_a_stale_one_is_explained() {
     drop(recorder);
     scratch.run(&format!("iolog record disk.raw {line} -- true")).status(2).says("stale mount");
     scratch.ok("iolog dump log").says("write 7+12").says("write ok");
+}
+
+#[test]
+fn the_base_is_checked_however_the_beginning_is_named_and_whatever_the_size() {
+    let scratch = scratch();
+    let logger = iolog::Logger::builder()
+        .write_payload(iolog::Payload::Data)
+        .base(&Fingerprint::of(&MemDisk::new(0), None).unwrap());
+    let disk = iolog::Logged::new(MemDisk::new(0), logger.create(scratch.path("log")).unwrap());
+    disk.logger().mark("before").unwrap();
+    disk.resize(3, Flags::NONE).and_then(|()| disk.write_at(0, b"new", Flags::NONE)).unwrap();
+    drop(disk);
+    scratch.write("other.raw", "someone's file");
+    for flags in ["", "--from 0s", "--from event:1", "--until event:1"] {
+        scratch
+            .run(&format!("iolog replay log other.raw {flags}"))
+            .status(2)
+            .says("data past the end");
+    }
+    assert_eq!(scratch.read("other.raw"), b"someone's file");
+    scratch.ok("iolog replay log other.raw --force").says("may not be exact");
+    scratch.ok("iolog replay log late.raw --from event:3").says("lacks what was written before");
+}
+
+#[test]
+fn a_signal_that_comes_twice_at_once_still_saves_the_ring() {
+    let scratch = scratch();
+    let (recorder, uri) = serve(&scratch, "--size 1M -o log --mode ring --socket sock");
+    connect(&uri).flush(Flags::NONE).unwrap();
+    scratch.ok(&format!(
+        "sh -c 'for name in TERM HUP TERM HUP TERM; do kill -$name {}; done; true'",
+        recorder.child.id()
+    ));
+    recorder.wait().status(0);
+    scratch.ok("iolog dump log").says("flush ok");
+}
+
+#[test]
+fn force_replaces_what_a_link_leads_to_and_never_a_backing_file() {
+    let scratch = scratch();
+    scratch.write("old", "old");
+    scratch.write("base.raw", [3; 512]);
+    std::os::unix::fs::symlink("old", scratch.path("link")).unwrap();
+    scratch.ok("iolog record base.raw -o link --force -- true");
+    assert!(scratch.path("link").is_symlink() && iolog::is_native(&scratch.read("old")));
+    if has(&["qemu-img"]) {
+        scratch.ok("qemu-img create -f qcow2 -b base.raw -F raw top.qcow2");
+        scratch
+            .run("iolog record top.qcow2 -o log --save-base base.raw --force -- true")
+            .status(2)
+            .says("the image uses it");
+        assert_eq!(scratch.read("base.raw"), [3; 512]);
+    }
 }

@@ -57,6 +57,7 @@ fn the_newest_segments_are_kept_and_know_the_disk_and_the_contexts() {
     );
     scratch.ok("iolog replay log copy.raw").says("not exact");
     assert_eq!(scratch.read("copy.raw"), crate::disks::contents(disk.inner()));
+    scratch.run("iolog replay log ./log").status(2).says("log being read");
     scratch.run("iolog convert log log.000010 --force").status(2).says("log being read");
 }
 

@@ -242,3 +242,39 @@ fn a_huge_read_is_judged_in_pieces_and_counted_once() {
         assert_eq!(summary.first_mismatches[0].difference.offset_bytes(), 3 << 20);
     }
 }
+
+#[test]
+fn a_replay_goes_on_from_where_one_with_racing_sizes_stopped() {
+    let scratch = scratch();
+    for (first, second, size_bytes) in
+        [("write offset=4 ONES", "resize size=2", 2), ("resize size=2", "write offset=1 ONES", 5)]
+    {
+        scratch.write(
+            "log",
+            log(&format!(
+                "start 1 {first}; start 2 {second}; complete 2; complete 1; start 3 flush"
+            )),
+        );
+        scratch.ok(&format!("iolog replay log {size_bytes}.raw --until event:3"));
+        scratch.ok(&format!("iolog replay log {size_bytes}.raw --from event:4"));
+        assert_eq!(scratch.read(&format!("{size_bytes}.raw")).len(), size_bytes);
+        for from in [2, 4] {
+            assert_eq!(
+                scratch.ok(&format!("iolog dump log --json --from event:{from}")).json_lines()[0]["disk_size"],
+                size_bytes
+            );
+        }
+    }
+}
+
+#[test]
+fn thousands_of_overlapping_open_requests_are_races_and_leave_no_false_mismatch() {
+    let starts: String =
+        (0..3000).map(|id| format!("start {id} write_zeroes offset={id} length=3000;")).collect();
+    let (_, summary) = replay(
+        &format!("{starts} start 5000 read offset=5990 length=4; complete 5000 THREES"),
+        "--size 6000 --engine sync",
+        0,
+    );
+    assert_eq!([&summary["races"], &summary["unjudged_reads"]], [2999, 1]);
+}

@@ -184,8 +184,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     if let Some(sector_bytes) = image.as_file().and_then(FileDisk::sector_size_bytes) {
         builder = builder.sector_size_bytes(sector_bytes);
     }
-    signals::give_orders(recorder.orders(), has_command)?;
+
     let logger = builder.disk_size_bytes(image.size_bytes()).create(log)?;
+    // Only now, since opening a named pipe can wait, and Ctrl-C must end that.
+    signals::give_orders(recorder.orders(), has_command)?;
 
     let launch = |disk: &Path| arguments.command.for_path(disk);
     let ended = recorder.run(image.clone(), &logger, has_command.then_some(&launch));

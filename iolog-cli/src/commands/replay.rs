@@ -191,10 +191,11 @@ fn record<'a>(
 }
 
 fn progress_bar(control: Arc<Control>) -> Bar {
-    let began = std::sync::OnceLock::new();
+    let mut began = Instant::now();
     Bar::new(move || {
         let progress = control.progress();
         if let Some((done_bytes, total_bytes)) = progress.prefill_bytes {
+            began = Instant::now();
             return (
                 format!("prefilled {}", units::bytes(done_bytes)),
                 done_bytes,
@@ -202,13 +203,13 @@ fn progress_bar(control: Arc<Control>) -> Bar {
             );
         }
         let label = format!("replayed {} requests", progress.requests);
-        match progress.schedule {
+        let elapsed = began.elapsed();
+        match progress.schedule.filter(|&schedule| elapsed < schedule) {
             // Requests come in bursts, so time is the better measure until the schedule runs out.
-            Some(schedule) if began.get_or_init(Instant::now).elapsed() < schedule => {
-                let elapsed = began.get_or_init(Instant::now).elapsed();
+            Some(schedule) => {
                 (label, elapsed.as_millis() as u64, Some(schedule.as_millis() as u64))
             }
-            _ => (label, progress.requests, progress.total_requests),
+            None => (label, progress.requests, progress.total_requests),
         }
     })
 }

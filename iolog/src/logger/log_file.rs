@@ -36,6 +36,7 @@ impl LogFile {
 
     fn open(path: &Path, header: &Header, overwrite: bool) -> Result<Self> {
         let existing = fs::metadata(path).ok().map(|metadata| metadata.file_type());
+        let mut path = path.to_owned();
         let is_regular = !existing.is_some_and(crate::disk::is_stream);
         if existing.is_some() && is_regular {
             if !(overwrite && existing.is_some_and(|kind| kind.is_file())) {
@@ -46,14 +47,16 @@ impl LogFile {
                 return Err(error.into());
             }
             // A new file, so that it has our permissions and other links keep the old log.
-            fs::remove_file(path)?;
+            // A symbolic link stays, and what it leads to is replaced.
+            path = fs::canonicalize(path)?;
+            fs::remove_file(&path)?;
         }
         let mut options = OpenOptions::new();
         options.write(true).create_new(is_regular);
         if header.read_payload.max(header.write_payload) > Payload::None {
             crate::disk::keep_private(&mut options);
         }
-        let file = options.open(path)?;
+        let file = options.open(&path)?;
         // Absolute, so that later files land beside it if the program changes its folder.
         let path = std::path::absolute(path)?;
         Ok(Self { file, path, is_regular, name_is_durable: AtomicBool::new(false) })

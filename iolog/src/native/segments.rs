@@ -66,12 +66,17 @@ impl Segments {
     fn of(files: Vec<(u64, PathBuf)>) -> Result<Self> {
         let reader = Reader::open(&files[0].1)?;
         let mut header = reader.header().clone();
+        let mut began_ns = header.start_unix_ns;
         for (_, path) in &files[1..] {
             let later = Reader::open(path)?.header().clone();
             if later.digest_block != header.digest_block {
                 let message =
                     "its digest blocks differ from those before it; read the segments one by one";
                 return Err(Error::invalid(message).at(path.display()));
+            }
+            if std::mem::replace(&mut began_ns, later.start_unix_ns) != later.start_unix_ns {
+                // The disk may have grown between two runs, and no request says so.
+                header.disk_size_bytes = header.disk_size_bytes.max(later.disk_size_bytes);
             }
             header.read_payload = header.read_payload.max(later.read_payload);
             header.write_payload = header.write_payload.max(later.write_payload);

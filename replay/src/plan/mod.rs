@@ -25,7 +25,7 @@ use crate::survey::{Outcome, Survey};
 /// How far the planner reads past a request to learn its outcome, in [`cost_bytes`].
 pub(crate) const LOOK_AHEAD_BYTES: u64 = 16 << 20;
 /// A longer read or write is never held whole.
-const LARGE_BYTES: u64 = 8 << 20;
+const LARGE_BYTES: u64 = 4 << 20;
 
 #[inline]
 fn is_large(event: &Event<'_>) -> bool {
@@ -110,8 +110,7 @@ impl Planner {
             gate,
             timeline: Timeline::new(&options),
             certainty: Certainty::new(has_payloads && !options.remap.moves_requests()),
-            lacks_base: options.prefill
-                || (options.new_target && (header.cut || options.window.starts_late() || has_base)),
+            lacks_base: options.prefill || (options.new_target && (header.cut || has_base)),
             options,
             open: Pairing::new(),
             open_inside: 0,
@@ -209,6 +208,8 @@ impl Planner {
             )?;
         }
         if !is_inside {
+            self.lacks_base |=
+                place == Place::Before && kind.is_change() && self.options.new_target;
             return Ok(());
         }
         let (due_ns, time_went_back) = self.timeline.start(event.time_ns);
