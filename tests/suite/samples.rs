@@ -100,3 +100,13 @@ fn the_fatfs_recording_replays_to_an_identical_image_with_every_read_verified() 
     assert_eq!((&summary["verified_reads"], &summary["mismatches"]), (reads, &0.into()));
     assert_eq!(scratch.ok("iolog verify log fat.raw --json").json()["unjudged_bytes"], 0);
 }
+
+#[test]
+fn the_readmes_first_command_rebuilds_the_recorded_disk() {
+    let readme = include_str!("../../README.md");
+    let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run --release --bin iolog -- ")).unwrap();
+    let scratch = scratch();
+    std::os::unix::fs::symlink(env!("CARGO_MANIFEST_DIR"), scratch.path("tests")).unwrap();
+    scratch.ok(&format!("iolog {arguments}")).says("29 verified, 0 mismatched");
+    assert_eq!(scratch.sha256("disk.raw"), "0a6acfbd0934499cda8c9cd96153535fc904646276dc54483443b0feb338750e");
+}
