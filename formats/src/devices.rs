@@ -7,7 +7,8 @@ use iolog::{Error, Result, limits};
 use crate::Plain;
 
 /// The most devices whose requests are counted.
-const MOST_DEVICES: u64 = 1 << 16;
+pub(crate) const MOST_DEVICES: u64 = 1 << 16;
+const MOST_NAME_BYTES: u64 = 4096;
 /// The most devices that a message names.
 const LISTED_DEVICES: usize = 20;
 
@@ -38,20 +39,30 @@ impl Devices {
     /// that the error from [`finish`](Self::finish) can list them all.
     #[inline]
     pub(crate) fn admit(&mut self, name: &[u8]) -> Result<bool> {
-        if self.chosen.get_or_insert_with(|| name.to_vec()) == name {
-            self.chosen_requests += 1;
-            return Ok(self.was_asked_for || self.other_requests.is_empty());
-        }
-        self.count_other(name).map(|()| false)
+        self.count(name, 1)
     }
 
-    fn count_other(&mut self, name: &[u8]) -> Result<()> {
+    /// The same for any number of requests.
+    #[inline]
+    pub(crate) fn count(&mut self, name: &[u8], requests: u64) -> Result<bool> {
+        if requests == 0 {
+            return Ok(false);
+        }
+        if self.chosen.get_or_insert_with(|| name.to_vec()) == name {
+            self.chosen_requests += requests;
+            return Ok(self.was_asked_for || self.other_requests.is_empty());
+        }
+        self.count_other(name, requests).map(|()| false)
+    }
+
+    fn count_other(&mut self, name: &[u8], more: u64) -> Result<()> {
         if let Some(requests) = self.other_requests.get_mut(name) {
-            *requests += 1;
+            *requests += more;
         } else {
+            limits::check(name.len() as u64, MOST_NAME_BYTES, "bytes in a device's name")?;
             let count = self.other_requests.len() as u64 + 1;
             limits::check(count, MOST_DEVICES, "devices in one log")?;
-            self.other_requests.insert(name.to_vec(), 1);
+            self.other_requests.insert(name.to_vec(), more);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use iolog::{Error, Header, Reader, Result, Sink, Source, Writer};
 
 use crate::fio::{self, Version};
 use crate::input::Input;
-use crate::{TraceOptions, jsonl, lines, log_writes};
+use crate::{TimeUnit, TraceOptions, block, jsonl, lines, log_writes};
 
 /// A way to store a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,11 +25,26 @@ pub enum Format {
     Fio,
     /// fio's log, written as version 2, which has no times. Either version is read.
     Fio2,
+    /// blktrace's binary records.
+    Blktrace,
+    /// blkparse's default text.
+    Blkparse,
+    /// The block events of ftrace and `perf script`, as text.
+    Ftrace,
 }
 
 impl Format {
     /// Every format, in the order in which they are tried.
-    pub const ALL: &[Self] = &[Self::Native, Self::LogWrites, Self::Jsonl, Self::Fio, Self::Fio2];
+    pub const ALL: &[Self] = &[
+        Self::Native,
+        Self::LogWrites,
+        Self::Jsonl,
+        Self::Fio,
+        Self::Fio2,
+        Self::Blktrace,
+        Self::Blkparse,
+        Self::Ftrace,
+    ];
 
     /// The name that `--format` and `--to` take.
     pub fn name(self) -> &'static str {
@@ -39,6 +54,9 @@ impl Format {
             Self::LogWrites => "logwrites",
             Self::Fio => "fio",
             Self::Fio2 => "fio2",
+            Self::Blktrace => "blktrace",
+            Self::Blkparse => "blkparse",
+            Self::Ftrace => "ftrace",
         }
     }
 
@@ -47,18 +65,31 @@ impl Format {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "jsonl" | "ndjson" => Some(Self::Jsonl),
             "logwrites" => Some(Self::LogWrites),
+            "blktrace" => Some(Self::Blktrace),
             _ => None,
         }
     }
 
     /// Whether it can be shown on a terminal.
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Jsonl | Self::Fio | Self::Fio2)
+        !matches!(self, Self::Native | Self::LogWrites | Self::Blktrace)
     }
 
     /// Whether one trace can hold several disks.
     pub(crate) fn names_devices(self) -> bool {
-        matches!(self, Self::Fio | Self::Fio2)
+        !matches!(self, Self::Native | Self::Jsonl | Self::LogWrites)
+    }
+
+    pub(crate) fn has_levels(self) -> bool {
+        matches!(self, Self::Blktrace | Self::Blkparse | Self::Ftrace)
+    }
+
+    pub(crate) fn has_time_unit(self) -> bool {
+        matches!(self, Self::Ftrace)
+    }
+
+    pub(crate) fn has_blocks(self) -> bool {
+        false
     }
 
     /// Begins a log with this header in `out`, which should be buffered.
@@ -68,9 +99,8 @@ impl Format {
             Self::Jsonl => Ok(Box::new(jsonl::Exporter::new(out, header)?)),
             Self::Fio => Ok(Box::new(fio::Exporter::new(out, Version::Three)?)),
             Self::Fio2 => Ok(Box::new(fio::Exporter::new(out, Version::Two)?)),
-            Self::LogWrites => {
-                Err(Error::invalid(format_args!("the {self} format can only be read")))
-            }
+            Self::Blktrace => Ok(Box::new(block::export::Exporter::new(out, header))),
+            _ => Err(Error::invalid(format_args!("the {self} format can only be read"))),
         }
     }
 
@@ -84,17 +114,27 @@ impl Format {
             Self::Jsonl => Box::new(jsonl::Importer::new(input)?),
             Self::LogWrites => Box::new(log_writes::Importer::new(input)?),
             Self::Fio | Self::Fio2 => Box::new(fio::Importer::new(input, options)?),
+            Self::Blktrace => block::open(block::binary::Parser::new(input), options)?,
+            Self::Blkparse => block::open(block::text::Parser::blkparse(input), options)?,
+            Self::Ftrace => {
+                let unit_ns = options.time_unit.map(TimeUnit::ns);
+                block::open(block::text::Parser::ftrace(input, unit_ns), options)?
+            }
         })
     }
 
     pub(crate) fn detect(head: &[u8]) -> Result<Self> {
-        let text = lines::head_lines(head, 32);
+        let all_text = lines::head_lines(head, 1024);
+        let text = &all_text[..all_text.len().min(32)];
         let found = Self::ALL.iter().find(|format| match format {
             Self::Native => iolog::is_native(head),
             Self::LogWrites => head.starts_with(&log_writes::MAGIC),
-            Self::Jsonl => jsonl::is_jsonl(&text),
-            Self::Fio => fio::version_of(&text) == Some(Version::Three),
-            Self::Fio2 => fio::version_of(&text) == Some(Version::Two),
+            Self::Jsonl => jsonl::is_jsonl(text),
+            Self::Fio => fio::version_of(text) == Some(Version::Three),
+            Self::Fio2 => fio::version_of(text) == Some(Version::Two),
+            Self::Blktrace => block::binary::is_blktrace(head),
+            Self::Blkparse => block::text::is_blkparse(&all_text),
+            Self::Ftrace => block::text::is_ftrace(&all_text),
         });
         found.copied().ok_or_else(|| match head {
             [] => Error::invalid("it is empty"),

@@ -18,7 +18,7 @@ const GZIP_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 pub struct Progress {
     read_bytes: AtomicU64,
     total_bytes: Option<u64>,
-    gzip_ends_early: AtomicBool,
+    ends_early: AtomicBool,
 }
 
 impl Progress {
@@ -36,8 +36,17 @@ impl Progress {
         Self { total_bytes: Some(total_bytes), ..Self::default() }
     }
 
-    pub(crate) fn gzip_ends_early(&self) -> bool {
-        self.gzip_ends_early.load(Relaxed)
+    pub(crate) fn restart(&self) {
+        self.read_bytes.store(0, Relaxed);
+    }
+
+    /// Notes that what the bytes were packed in is cut off, which their reader cannot see.
+    pub(crate) fn note_early_end(&self) {
+        self.ends_early.store(true, Relaxed);
+    }
+
+    pub(crate) fn ends_early(&self) -> bool {
+        self.ends_early.load(Relaxed)
     }
 }
 
@@ -122,7 +131,7 @@ impl Read for Gunzip {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.decoder.read(buffer) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                self.progress.gzip_ends_early.store(true, Relaxed);
+                self.progress.note_early_end();
                 Ok(0)
             }
             Err(error) if error.raw_os_error().is_none() => {

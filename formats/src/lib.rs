@@ -13,6 +13,9 @@
 //! # Ok(()) }
 //! ```
 
+mod assembly;
+mod block;
+mod bytes;
 mod check;
 mod convert;
 mod devices;
@@ -25,13 +28,18 @@ mod jsonl;
 mod lines;
 mod listing;
 mod log_writes;
+mod losses;
 mod nbd;
 mod output;
 mod plain;
 #[cfg(feature = "qcow2")]
 mod qcow2;
+mod reorder;
 mod trace;
+mod units;
+mod words;
 
+pub use block::Level;
 pub use check::{Health, check};
 pub use convert::Conversion;
 pub use fio::FioWait;
@@ -45,3 +53,4 @@ pub use nbd::wire as nbd_wire;
 pub use output::OutputFile;
 pub use plain::{Plain, write_json};
 pub use trace::{Trace, TraceOptions};
+pub use units::TimeUnit;

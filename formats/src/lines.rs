@@ -4,10 +4,13 @@ use std::io::Read;
 use std::ops::Range;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use iolog::{Error, Result, limits};
+use iolog::{End, Error, Result, limits};
 
 use crate::input::Input;
+use crate::words::quote;
 
+/// The longest line of a format whose lines hold no payloads.
+pub(crate) const MOST_LINE_BYTES: u64 = 64 << 10;
 const READ_BYTES: usize = 64 << 10;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -174,6 +177,45 @@ impl Lines {
     #[cold]
     pub(crate) fn locate(&self, error: Error) -> Error {
         error.at(format_args!("line {}", self.number))
+    }
+}
+
+/// The lines that were not read as data, of which the user must hear.
+#[derive(Default)]
+pub(crate) struct Passed {
+    count: u64,
+    first: String,
+    torn: Option<Error>,
+}
+
+impl Passed {
+    /// Passes over the current line.
+    #[cold]
+    pub(crate) fn pass(&mut self, lines: &Lines) {
+        if self.count == 0 {
+            self.first = format!("line {}, {}", lines.number, quote(lines.line()));
+        }
+        self.count += 1;
+    }
+
+    /// Fails at the current line, unless it is a last line that its writer did not finish.
+    #[cold]
+    pub(crate) fn refuse(&mut self, lines: &Lines, error: Error) -> Result<()> {
+        if lines.has_newline {
+            return Err(lines.locate(error));
+        }
+        self.torn = Some(lines.locate(error));
+        Ok(())
+    }
+
+    pub(crate) fn finish(&self, warnings: &mut Vec<String>) -> End {
+        if self.count > 0 {
+            let Self { count, first, .. } = self;
+            warnings.push(format!("left out lines that are not requests, from {first}: {count}"));
+        }
+        let Some(error) = &self.torn else { return End::Clean };
+        warnings.push(format!("{error}; it is the last and has no newline, so it was left out"));
+        End::CutOff
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
 
 use iolog::{End, Error, Event, Header, Result, Segments, Source};
 
+use crate::block::parts::Parts;
+use crate::block::{LEVEL_KEY, OTHER_LEVEL_KEY};
 use crate::input::{Input, Progress, Raw};
-use crate::{FioWait, Format};
+use crate::{FioWait, Format, Level, TimeUnit};
 
 /// How to open a [`Trace`].
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,9 @@ pub struct TraceOptions {
     spool: bool,
     pub(crate) device: Option<String>,
     pub(crate) fio_wait: FioWait,
+    pub(crate) level: Option<Level>,
+    pub(crate) time_unit: Option<TimeUnit>,
+    pub(crate) block_bytes: Option<NonZeroU32>,
 }
 
 /// Where a trace's bytes come from.
@@ -27,6 +33,8 @@ pub(crate) struct Origin {
     file: Option<File>,
     /// The files, if it is a rotated log.
     segments: Option<Segments>,
+    /// The files, if blktrace wrote one for each CPU.
+    parts: Option<Parts>,
     identities: Vec<Identity>,
     progress: Arc<Progress>,
 }
@@ -55,7 +63,24 @@ impl TraceOptions {
         Self { fio_wait, ..self }
     }
 
+    /// Takes a block-layer trace's requests at this level. The default is the device's, if it has one.
+    pub fn level(self, level: Option<Level>) -> Self {
+        Self { level, ..self }
+    }
+
+    /// Says what times count where the format does not: in CSV and ftrace, and SYSTOR's durations.
+    pub fn time_unit(self, time_unit: Option<TimeUnit>) -> Self {
+        Self { time_unit, ..self }
+    }
+
+    /// Says how large the blocks of an SPC or Tencent trace are. The default is 512 bytes.
+    pub fn block_bytes(self, block_bytes: Option<NonZeroU32>) -> Self {
+        Self { block_bytes, ..self }
+    }
+
     /// Opens a file, a named pipe, the segments of a rotated log, or for `-` standard input.
+    ///
+    /// One of blktrace's per-CPU files, or their stem, stands for all of them.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Trace> {
         if let Some(segments) = rotated(path.as_ref())? {
             let (name, identities) = (
@@ -66,6 +91,7 @@ impl TraceOptions {
                 name,
                 file: None,
                 segments: Some(segments),
+                parts: None,
                 identities,
                 progress: Arc::default(),
             });
@@ -93,6 +119,11 @@ impl TraceOptions {
         }
         let name = path.display().to_string();
         let open = || {
+            if matches!(self.format, None | Some(Format::Blktrace))
+                && let Some(parts) = Parts::find(path)?
+            {
+                return of_parts(parts, path, name.clone());
+            }
             let mut file = File::open(path)?;
             if file.metadata()?.is_dir() {
                 return Err(Error::invalid("it is a folder"));
@@ -118,6 +149,7 @@ impl TraceOptions {
                 name,
                 file: None,
                 segments: None,
+                parts: None,
                 identities: Vec::new(),
                 progress: Arc::default(),
             },
@@ -134,7 +166,17 @@ impl TraceOptions {
                 "a {format} log holds one disk and does not name it; leave out --device"
             )));
         }
-        Ok((format, input))
+        let misplaced = [
+            ("--level", self.level.is_some() && !format.has_levels()),
+            ("--time-unit", self.time_unit.is_some() && !format.has_time_unit()),
+            ("--block-size", self.block_bytes.is_some() && !format.has_blocks()),
+        ];
+        match misplaced.iter().find(|option| option.1) {
+            Some((flag, _)) => {
+                Err(Error::invalid(format_args!("{flag} means nothing for the {format} format")))
+            }
+            None => Ok((format, input)),
+        }
     }
 
     fn begin_segments(&self, origin: Origin) -> Result<Trace> {
@@ -168,6 +210,13 @@ pub(crate) fn rotated(path: &Path) -> Result<Option<Segments>> {
     if is_missing && has_folder { Segments::open(path) } else { Ok(None) }
 }
 
+fn of_parts(parts: Parts, path: &Path, name: String) -> Result<(Origin, Raw)> {
+    let progress = Arc::new(parts.progress()?);
+    let raw = parts.merge(Arc::clone(&progress))?;
+    let identities = parts.paths().chain([path]).filter_map(identity).collect();
+    Ok((Origin { name, file: None, segments: None, parts: Some(parts), identities, progress }, raw))
+}
+
 fn of_file(mut file: File, name: String) -> Result<(Origin, Raw)> {
     let progress = Arc::new(Progress::of_file(file.seek(io::SeekFrom::End(0))?));
     file.rewind()?;
@@ -176,6 +225,7 @@ fn of_file(mut file: File, name: String) -> Result<(Origin, Raw)> {
             name,
             file: Some(file.try_clone()?),
             segments: None,
+            parts: None,
             identities: Vec::new(),
             progress,
         },
@@ -202,7 +252,7 @@ impl Origin {
 
     /// How the trace ended, given what its reader saw.
     pub(crate) fn end(&self, seen: Option<End>) -> Option<End> {
-        seen.map(|end| if self.progress.gzip_ends_early() { End::CutOff } else { end })
+        seen.map(|end| if self.progress.ends_early() { End::CutOff } else { end })
     }
 
     pub(crate) fn refuse_as_output(&self, path: &Path) -> Result<()> {
@@ -258,6 +308,17 @@ impl Trace {
         self.format
     }
 
+    /// The level at which a block-layer trace was read, also after conversion to a native log.
+    pub fn level(&self) -> Option<Level> {
+        self.header().metadata_value(LEVEL_KEY)?.parse().ok()
+    }
+
+    /// The other level at which this very trace can be [read](TraceOptions::level), if it has one.
+    pub fn other_level(&self) -> Option<Level> {
+        let level = self.header().metadata_value(OTHER_LEVEL_KEY)?.parse().ok();
+        level.filter(|_| self.format.has_levels())
+    }
+
     /// What errors call it.
     pub fn name(&self) -> &str {
         &self.origin.name
@@ -275,13 +336,17 @@ impl Trace {
 
     /// Whether [`reopen`](Self::reopen) can work, which it cannot for a pipe.
     pub fn can_reopen(&self) -> bool {
-        self.origin.file.is_some() || self.origin.segments.is_some()
+        self.origin.file.is_some() || self.origin.segments.is_some() || self.origin.parts.is_some()
     }
 
     /// The same trace from its beginning, even if its name has since gone to another file.
     pub fn reopen(self) -> Result<Self> {
         let Self { options, origin, source, .. } = self;
         drop(source);
+        if let Some(parts) = &origin.parts {
+            let raw = parts.merge(origin.progress()).map_err(|error| error.at(&origin.name))?;
+            return options.begin(origin, raw);
+        }
         let Some(file) = &origin.file else { return options.begin_segments(origin) };
         let raw = file.try_clone().and_then(|mut file| file.rewind().map(|()| Raw::File(file)));
         let raw = raw.map_err(|error| Error::from(error).at(&origin.name))?;

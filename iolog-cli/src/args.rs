@@ -1,13 +1,16 @@
 //! Arguments that several commands share, so that they are spelled one way.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use iolog::{Point, Result, Window};
-use iolog_formats::{FioWait, Format, Image, ImageFormat, ImageOptions, Trace, TraceOptions};
+use iolog_formats::{
+    FioWait, Format, Image, ImageFormat, ImageOptions, Level, TimeUnit, Trace, TraceOptions,
+};
 
-use crate::units::parse_duration;
+use crate::units::{parse_duration, parse_size};
 
 #[derive(Args)]
 pub(crate) struct LogArgs {
@@ -22,6 +25,21 @@ pub(crate) struct LogArgs {
     /// What "wait" means in a fio version 2 log: absolute-ms, as fio runs it, or relative-us
     #[arg(long, value_name = "MEANING", help_heading = "Input")]
     fio_wait: Option<FioWait>,
+    /// Where to take a block trace's requests: device, as the driver got them, or queue, as submitted
+    #[arg(long, help_heading = "Input")]
+    level: Option<Level>,
+    /// What times count, where the trace does not say: s, ms, us or ns
+    #[arg(long, value_name = "UNIT", help_heading = "Input")]
+    time_unit: Option<TimeUnit>,
+    /// The size of a block in an SPC or Tencent trace [default: 512]
+    #[arg(long, value_name = "BYTES", value_parser = parse_block_size, help_heading = "Input")]
+    block_size: Option<NonZeroU32>,
+}
+
+pub(crate) fn parse_block_size(text: &str) -> Result<NonZeroU32, String> {
+    let bytes = parse_size(text).map_err(|error| error.to_string())?;
+    let bytes = u32::try_from(bytes).ok().and_then(NonZeroU32::new);
+    bytes.ok_or_else(|| "it must be at least 1 and less than 4 GiB".into())
 }
 
 impl LogArgs {
@@ -30,6 +48,9 @@ impl LogArgs {
             .format(self.format)
             .device(self.device.clone())
             .fio_wait(self.fio_wait.unwrap_or_default())
+            .level(self.level)
+            .time_unit(self.time_unit)
+            .block_bytes(self.block_size)
     }
 
     pub(crate) fn open(&self) -> Result<Trace> {

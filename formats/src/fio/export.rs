@@ -1,12 +1,12 @@
 //! Writes fio logs.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 
-use iolog::{Body, Content, Event, Extent, Op, Result, Sink, Start, limits};
+use iolog::{Body, Event, Extent, Op, Result, Sink, Start, limits};
 
 use super::{HEADER_START, Version};
+use crate::losses::{Loss, Losses, is_short};
 
 /// Relative, so that fio run without `replay_redirect` cannot reach a real device.
 const FILE_NAME: &str = "disk.img";
@@ -16,50 +16,6 @@ const MOST_TRIM_BYTES: u64 = 1 << 31;
 const MOST_TRANSFER_BYTES: u64 = 1 << 30;
 const MOST_LINES_PER_RANGE: u64 = 1 << 20;
 
-/// A way in which the output differs from the log.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Loss {
-    Completion,
-    Failed,
-    Payload,
-    Fua,
-    Queue,
-    WriteZeroes,
-    Resize,
-    Empty,
-    Split,
-    Trim,
-    Gap,
-    OtherEvent,
-    TimeDropped,
-    TimeUnknown,
-    TimeRounded,
-    TimeBackwards,
-}
-
-impl Loss {
-    fn describe(self) -> &'static str {
-        match self {
-            Self::Completion => "completions dropped",
-            Self::Failed => "requests that failed or fell short, written like any other",
-            Self::Payload => "payloads dropped",
-            Self::Fua => "FUA flags dropped",
-            Self::Queue => "requests moved to the only queue",
-            Self::WriteZeroes => "write-zeroes written as plain writes",
-            Self::Resize => "resizes dropped",
-            Self::Empty => "requests for no bytes dropped",
-            Self::Split => "requests split over several lines",
-            Self::Trim => "discards written as trim lines, which fio before 3.34 skips",
-            Self::Gap => "gaps dropped, where the log had lost events",
-            Self::OtherEvent => "marks and other events that are not requests dropped",
-            Self::TimeDropped => "times dropped, which only version 3 (--to fio) keeps",
-            Self::TimeUnknown => "unknown times written as the time before",
-            Self::TimeRounded => "times rounded to whole microseconds, from 1",
-            Self::TimeBackwards => "times that went backwards written as the time before",
-        }
-    }
-}
-
 pub(crate) struct Exporter<W> {
     out: W,
     version: Version,
@@ -67,20 +23,14 @@ pub(crate) struct Exporter<W> {
     stamp_us: u64,
     is_open: bool,
     has_transfer: bool,
-    losses: BTreeMap<Loss, u64>,
+    losses: Losses,
 }
 
 impl<W: Write> Exporter<W> {
     pub(crate) fn new(mut out: W, version: Version) -> Result<Self> {
         writeln!(out, "{HEADER_START}{} iolog", version as u8)?;
-        let losses = BTreeMap::new();
+        let losses = Losses::new("fio log");
         Ok(Self { out, version, stamp_us: 1, is_open: false, has_transfer: false, losses })
-    }
-
-    fn count(&mut self, loss: Loss, happened: bool) {
-        if happened {
-            *self.losses.entry(loss).or_default() += 1;
-        }
     }
 
     fn line(&mut self, action: fmt::Arguments<'_>) -> Result<()> {
@@ -97,12 +47,12 @@ impl<W: Write> Exporter<W> {
 
     fn set_time(&mut self, time_ns: Option<u64>) {
         match (self.version, time_ns) {
-            (Version::Two, _) => self.count(Loss::TimeDropped, time_ns.is_some()),
-            (Version::Three, None) => self.count(Loss::TimeUnknown, true),
+            (Version::Two, _) => self.losses.count(Loss::TimeDropped, time_ns.is_some()),
+            (Version::Three, None) => self.losses.count(Loss::TimeUnknown, true),
             (Version::Three, Some(time_ns)) => {
                 let stamp_us = (time_ns / 1000).max(1);
-                self.count(Loss::TimeRounded, stamp_us * 1000 != time_ns);
-                self.count(Loss::TimeBackwards, stamp_us < self.stamp_us);
+                self.losses.count(Loss::TimeRounded, stamp_us * 1000 != time_ns);
+                self.losses.count(Loss::TimeBackwards, stamp_us < self.stamp_us);
                 self.stamp_us = self.stamp_us.max(stamp_us);
             }
         }
@@ -118,12 +68,12 @@ impl<W: Write> Exporter<W> {
                 return self.line(format_args!("sync 0 0"));
             }
             Op::Resize { .. } => {
-                self.count(Loss::Resize, true);
+                self.losses.count(Loss::Resize, true);
                 return Ok(());
             }
         };
         if start.op.length_bytes() == 0 {
-            self.count(Loss::Empty, true);
+            self.losses.count(Loss::Empty, true);
             return Ok(());
         }
         self.set_time(time_ns);
@@ -132,11 +82,11 @@ impl<W: Write> Exporter<W> {
         for &extent in start.op.extents() {
             lines += self.range(action, extent, most_bytes)?;
         }
-        self.count(Loss::Split, lines > 1);
-        self.count(Loss::Fua, start.flags.fua);
-        self.count(Loss::Queue, start.flags.queue != 0);
-        self.count(Loss::Trim, matches!(start.op, Op::Discard(_)));
-        self.count(Loss::WriteZeroes, matches!(start.op, Op::WriteZeroes { .. }));
+        self.losses.count(Loss::Split, lines > 1);
+        self.losses.count(Loss::Fua, start.flags.fua);
+        self.losses.count(Loss::Queue, start.flags.queue != 0);
+        self.losses.count(Loss::Trim, matches!(start.op, Op::Discard(_)));
+        self.losses.count(Loss::WriteZeroes, matches!(start.op, Op::WriteZeroes { .. }));
         Ok(())
     }
 
@@ -155,17 +105,15 @@ impl<W: Write> Exporter<W> {
 
 impl<W: Write> Sink for Exporter<W> {
     fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
-        self.count(Loss::Payload, event.content() != Content::None);
+        self.losses.count_payload(event);
         match &event.body {
             Body::Start(start) => self.request(start, event.time_ns)?,
             Body::Complete(complete) => {
-                let sizes = complete.transferred_bytes.zip(complete.start);
-                let is_short = sizes.is_some_and(|(moved, start)| moved < start.length_bytes);
-                self.count(Loss::Completion, true);
-                self.count(Loss::Failed, complete.status.is_err() || is_short);
+                self.losses.count(Loss::Completion, true);
+                self.losses.count(Loss::Failed, complete.status.is_err() || is_short(complete));
             }
-            Body::Gap(_) => self.count(Loss::Gap, true),
-            _ => self.count(Loss::OtherEvent, true),
+            Body::Gap(_) => self.losses.count(Loss::Gap, true),
+            _ => self.losses.count(Loss::OtherEvent, true),
         }
         Ok(())
     }
@@ -173,9 +121,7 @@ impl<W: Write> Sink for Exporter<W> {
     fn finish(&mut self) -> Result<Vec<String>> {
         self.line(format_args!("close"))?;
         self.out.flush()?;
-        let losses = self.losses.iter();
-        let mut warnings: Vec<_> =
-            losses.map(|(loss, count)| format!("fio log: {}: {count}", loss.describe())).collect();
+        let mut warnings = self.losses.warnings();
         if !self.has_transfer {
             warnings.push("fio log: fio refuses it, as it has no read, write or trim".into());
         }

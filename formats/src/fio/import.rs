@@ -14,6 +14,7 @@ use crate::TraceOptions;
 use crate::devices::Devices;
 use crate::input::Input;
 use crate::lines::{self, Lines};
+use crate::words::quote;
 
 /// Twice what fio itself reads.
 const MOST_LINE_BYTES: u64 = 8192;
@@ -95,7 +96,7 @@ impl Importer {
                 let warning = format_args!(
                     "{} was left out: it has no newline, so it may be cut short; \
                      add one if the line is whole",
-                    line::quote(lines.line())
+                    quote(lines.line())
                 );
                 state.warnings.push(lines.locate(Error::invalid(warning)).to_string());
                 self.end = Some(state.finish(End::CutOff)?);
@@ -170,7 +171,7 @@ impl State {
         }
         Err(Error::invalid(format_args!(
             "it has too many fields, and no file {} was added; jobs that share a log can mix lines",
-            line::quote(line.file)
+            quote(line.file)
         )))
     }
 

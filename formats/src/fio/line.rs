@@ -3,7 +3,7 @@
 use iolog::{Error, ErrorKind, Extent, Result};
 
 use super::{HEADER_START, Version};
-use crate::Plain;
+use crate::words::quote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
@@ -135,8 +135,4 @@ pub(super) fn explain(text: &[u8], version: Version) -> Error {
             quote(text)
         ),
     })
-}
-
-pub(super) fn quote(text: &[u8]) -> String {
-    format!("\"{}\"", Plain(format_args!("{:.100}", String::from_utf8_lossy(text))))
 }

@@ -10,6 +10,7 @@ mod mark;
 mod record;
 mod replay;
 mod replay_summary;
+mod stats;
 mod verify;
 
 use std::process::ExitCode;
@@ -31,6 +32,8 @@ pub(crate) enum Command {
     Verify(verify::Arguments),
     /// Show a log's settings and what it holds
     Info(info::Arguments),
+    /// Count a log's requests
+    Stats(stats::Arguments),
     /// Print a log's events, as text or JSON Lines
     Dump(dump::Arguments),
     /// Look for damage in a log, and save what is whole
@@ -49,6 +52,7 @@ impl Command {
             Self::Replay(arguments) => replay::run(&arguments),
             Self::Verify(arguments) => verify::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
+            Self::Stats(arguments) => stats::run(&arguments),
             Self::Dump(arguments) => dump::run(&arguments),
             Self::Check(arguments) => check::run(&arguments),
             Self::Convert(arguments) => convert::run(&arguments),

@@ -1,0 +1,197 @@
+//! Turns what a decoder finds into a [`Source`], for formats whose records are not one event each.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+
+use iolog::{
+    Body, Complete, Content, Context, End, Errno, Event, Extent, Flags, Gap, Header, Op, OpKind,
+    Result, Sequencer, Source, Start,
+};
+
+/// What a start asks. A resize has its size as the length.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub(crate) kind: OpKind,
+    pub(crate) extent: Extent,
+    pub(crate) flags: Flags,
+    pub(crate) may_unmap: bool,
+}
+
+impl Request {
+    #[inline]
+    pub(crate) fn new(kind: OpKind, extent: Extent, flags: Flags) -> Self {
+        Self { kind, extent, flags, may_unmap: false }
+    }
+}
+
+/// An event that borrows nothing.
+pub(crate) enum Item {
+    Start(u64, Request),
+    /// Its data or its discard ranges are in [`Found`], so a step can give only one.
+    StartWithTail(u64, Request),
+    /// It may turn out to be no request. Nothing behind it is given until that is settled.
+    Undecided(u64, Request),
+    Withdrawn,
+    Complete(u64, Result<(), Errno>),
+    /// Id, status, the source's own status, and whether its data is in [`Found`].
+    CompleteForeign(u64, Result<(), Errno>, i32, bool),
+    Gap(Option<u64>),
+    Mark(Box<str>),
+    Context(Box<Context>),
+}
+
+/// The status that an errno stands for, where 0 is success.
+#[inline]
+pub(crate) fn status(errno: u32) -> Result<(), Errno> {
+    Errno::new(errno).map_or(Ok(()), Err)
+}
+
+/// What a decoder has found and the reader has not yet taken.
+#[derive(Default)]
+pub(crate) struct Found {
+    items: VecDeque<(Option<u64>, Item)>,
+    taken: u64,
+    pub(crate) data: Vec<u8>,
+    pub(crate) ranges: Vec<Extent>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Found {
+    #[inline]
+    pub(crate) fn push(&mut self, time_ns: Option<u64>, item: Item) {
+        self.items.push_back((time_ns, item));
+    }
+
+    /// The place that the next item gets.
+    #[inline]
+    pub(crate) fn next_place(&self) -> u64 {
+        self.taken + self.items.len() as u64
+    }
+
+    /// Decides the undecided start at `place`.
+    pub(crate) fn settle(&mut self, place: u64, is_request: bool) {
+        let slot = place.checked_sub(self.taken).and_then(|at| self.items.get_mut(at as usize));
+        if let Some((_, item)) = slot
+            && let Item::Undecided(id, request) = *item
+        {
+            *item = if is_request { Item::Start(id, request) } else { Item::Withdrawn };
+        }
+    }
+
+    /// Warns of something that happened `count` times, unless that is never.
+    pub(crate) fn warn_of(&mut self, what: impl Display, count: u64) {
+        if count > 0 {
+            self.warnings.push(format!("{what}: {count}"));
+        }
+    }
+}
+
+pub(crate) trait Decoder {
+    /// Reads a little, and returns how the trace ended once it has. Then nothing is undecided.
+    fn step(&mut self, found: &mut Found) -> Result<Option<End>>;
+}
+
+pub(crate) struct Assembly<D> {
+    decoder: D,
+    found: Found,
+    header: Header,
+    sequencer: Sequencer,
+    extent: [Extent; 1],
+    mark: Box<str>,
+    context: Box<Context>,
+    end: Option<End>,
+}
+
+impl<D: Decoder + Send + 'static> Assembly<D> {
+    pub(crate) fn boxed(decoder: D, header: Header, found: Found) -> Box<dyn Source + Send> {
+        Box::new(Self {
+            decoder,
+            found,
+            sequencer: Sequencer::new(&header),
+            header,
+            extent: Default::default(),
+            mark: Box::default(),
+            context: Box::default(),
+            end: None,
+        })
+    }
+}
+
+#[inline]
+fn op<'a>(request: &Request, ranges: &'a [Extent]) -> Op<'a> {
+    let extent = request.extent;
+    match request.kind {
+        OpKind::Read => Op::Read(extent),
+        OpKind::Write => Op::Write(extent),
+        OpKind::Flush => Op::Flush,
+        OpKind::Discard => Op::Discard(ranges),
+        OpKind::WriteZeroes => Op::WriteZeroes { extent, may_unmap: request.may_unmap },
+        OpKind::Resize => Op::Resize { size_bytes: extent.length_bytes },
+    }
+}
+
+impl<D: Decoder> Source for Assembly<D> {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        let found = &mut self.found;
+        let (time_ns, body) = loop {
+            let next = found.items.pop_front_if(|item| !matches!(item.1, Item::Undecided(..)));
+            let Some((time_ns, item)) = next else {
+                if self.end.is_some() {
+                    return Ok(None);
+                }
+                self.end = self.decoder.step(found)?;
+                continue;
+            };
+            found.taken += 1;
+            let body = match item {
+                Item::Undecided(..) | Item::Withdrawn => continue,
+                Item::Start(id, request) => {
+                    self.extent = [request.extent];
+                    let op = op(&request, &self.extent);
+                    Body::Start(Start::new(id, op, request.flags, Content::None))
+                }
+                Item::StartWithTail(id, request) => {
+                    let is_write = request.kind == OpKind::Write;
+                    let content = if is_write { Content::Data(&found.data) } else { Content::None };
+                    Body::Start(Start::new(id, op(&request, &found.ranges), request.flags, content))
+                }
+                Item::Complete(id, status) => Body::Complete(Complete::new(id, status)),
+                Item::CompleteForeign(id, status, code, has_data) => {
+                    let mut complete = Complete::new(id, status);
+                    complete.foreign_status = (code != 0).then_some(code.into());
+                    if has_data {
+                        complete.content = Content::Data(&found.data);
+                    }
+                    Body::Complete(complete)
+                }
+                Item::Gap(lost_events) => Body::Gap(Gap::new(lost_events)),
+                Item::Mark(name) => {
+                    self.mark = name;
+                    Body::Mark(&self.mark)
+                }
+                Item::Context(context) => {
+                    self.context = context;
+                    Body::Context(&self.context)
+                }
+            };
+            break (time_ns, body);
+        };
+        let mut event = Event::new(time_ns, body);
+        if let Err(error) = self.sequencer.admit(&mut event) {
+            return Err(error.at(format_args!("event {}", event.number)));
+        }
+        Ok(Some(event))
+    }
+
+    fn end(&self) -> Option<End> {
+        self.end.filter(|_| self.found.items.is_empty())
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.found.warnings)
+    }
+}

@@ -1,0 +1,380 @@
+//! Makes requests of block-layer records, which have no ids and are matched by their ranges.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use iolog::{Context, Extent, Flags, OpKind, Pairing, Result, limits};
+
+use super::{Level, Name, Record, Step};
+use crate::assembly::{Found, Item, Request, status};
+
+/// How many events a repeated issue may wait for a completion of its own.
+const PATIENCE_EVENTS: u64 = 1 << 15;
+/// How many open ranges one search looks at.
+const MOST_CANDIDATES: usize = 256;
+const MOST_CPUS: u64 = 1 << 16;
+const MOST_CONTEXTS: usize = 1 << 16;
+const SUBMITTER_SLOTS: usize = 1 << 10;
+
+/// The kind, offset and request of a range that has not completed.
+type Key = (OpKind, u64, u64);
+
+struct Open {
+    left_bytes: u64,
+    errno: u16,
+    /// Whether the request before it is the flush that it asked for.
+    flushes_first: bool,
+    fua: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Piece {
+    length_bytes: u64,
+    /// Where its start is held, while it may be only another issue of an open request.
+    undecided_at: Option<u64>,
+}
+
+#[derive(Default)]
+struct Counts {
+    unmatched: u64,
+    repeats: u64,
+    commands: u64,
+    gaps: u64,
+    late_completions: u64,
+}
+
+pub(super) struct Pairer {
+    level: Level,
+    is_paired: bool,
+    has_issues: bool,
+    has_requeues: bool,
+    last_id: u64,
+    last_id_before_gap: u64,
+    open: Pairing<Open>,
+    pieces: BTreeMap<Key, Piece>,
+    /// Requests whose data is written, but whose emulated flush has not ended, by offset and id.
+    flushing: BTreeSet<(u64, u64)>,
+    /// How many issues to pass over, for each kind and offset.
+    requeued: HashMap<(OpKind, u64), u64>,
+    undecided: VecDeque<(u64, Key)>,
+    /// For each CPU, its last sequence number and the remaps since.
+    sequences: Vec<(u32, u32)>,
+    /// Who last queued an offset. An issue often runs in a kernel worker instead.
+    submitters: Vec<Option<(OpKind, u64, u32, Name)>>,
+    contexts: HashMap<u32, Name>,
+    last_context: Option<(u32, Name)>,
+    counts: Counts,
+}
+
+impl Pairer {
+    pub(super) fn new(level: Level, is_paired: bool, has_issues: bool, unmatched: u64) -> Self {
+        Self {
+            level,
+            is_paired,
+            has_issues,
+            has_requeues: false,
+            last_id: 0,
+            last_id_before_gap: 0,
+            open: Pairing::new(),
+            pieces: BTreeMap::new(),
+            flushing: BTreeSet::new(),
+            requeued: HashMap::new(),
+            undecided: VecDeque::new(),
+            sequences: Vec::new(),
+            submitters: vec![None; SUBMITTER_SLOTS],
+            contexts: HashMap::new(),
+            last_context: None,
+            counts: Counts { unmatched, ..Counts::default() },
+        }
+    }
+
+    /// Whether this record can end a request of that level.
+    #[inline]
+    pub(super) fn is_completion(record: &Record, level: Level) -> bool {
+        let is_device_flush = record.kind == Some(OpKind::Flush) && !record.is_write;
+        match (record.step, level) {
+            (Step::Complete, Level::Device) => record.is_request(),
+            (Step::Complete | Step::CompleteBio, Level::Queue) => {
+                record.kind.is_some() && !is_device_flush
+            }
+            _ => false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, record: &Record, found: &mut Found) -> Result<()> {
+        self.check_sequence(record, found)?;
+        if !self.undecided.is_empty() {
+            self.expire(found.next_place().saturating_sub(PATIENCE_EVENTS), found);
+        }
+        match (record.step, self.level, record.kind) {
+            (Step::Lost, ..) => self.gap(record, record.extent.length_bytes, found),
+            (Step::Issue, Level::Device, None) | (Step::Queue, Level::Queue, None) => {
+                self.counts.commands += 1;
+            }
+            (_, _, Some(kind)) if Self::is_completion(record, self.level) => {
+                self.complete(record, kind, found)?;
+            }
+            _ if !record.is_request() => {}
+            (Step::Issue, Level::Device, Some(kind)) | (Step::Queue, Level::Queue, Some(kind)) => {
+                self.start(record, kind, found)?;
+            }
+            (Step::Queue, Level::Device, Some(kind)) => {
+                let offset_bytes = record.extent.offset_bytes;
+                *self.submitter(offset_bytes) = Some((kind, offset_bytes, record.pid, record.name));
+            }
+            (Step::Requeue, Level::Device, Some(kind)) => self.requeue(record, kind)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn submitter(&mut self, offset_bytes: u64) -> &mut Option<(OpKind, u64, u32, Name)> {
+        let hash = offset_bytes.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+        &mut self.submitters[hash as usize % SUBMITTER_SLOTS]
+    }
+
+    #[inline]
+    fn check_sequence(&mut self, record: &Record, found: &mut Found) -> Result<()> {
+        if record.sequence == 0 {
+            return Ok(());
+        }
+        let cpu = record.cpu as usize;
+        if cpu >= self.sequences.len() {
+            limits::check(cpu as u64 + 1, MOST_CPUS, "CPUs")?;
+            self.sequences.resize(cpu + 1, (0, 0));
+        }
+        let (last, remaps) = self.sequences[cpu];
+        let ahead = record.sequence.wrapping_sub(last);
+        if record.step == Step::Remap {
+            self.sequences[cpu].1 = remaps.saturating_add(1);
+        } else if last == 0 || ahead.cast_signed() > 0 {
+            self.sequences[cpu] = (record.sequence, 0);
+            if last != 0 && ahead - 1 > remaps {
+                self.gap(record, (ahead - 1 - remaps).into(), found);
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn gap(&mut self, record: &Record, lost_events: u64, found: &mut Found) {
+        self.last_id_before_gap = self.last_id;
+        self.requeued.clear();
+        self.counts.gaps += 1;
+        found.push(Some(record.time_ns), Item::Gap((lost_events > 0).then_some(lost_events)));
+    }
+
+    /// The open ranges that begin at this offset, oldest first.
+    #[inline]
+    fn at(&self, kind: OpKind, offset_bytes: u64) -> impl Iterator<Item = (Key, Piece)> {
+        let from = self.pieces.range((kind, offset_bytes, 0)..).map(|(&key, &piece)| (key, piece));
+        from.take_while(move |(key, _)| (key.0, key.1) == (kind, offset_bytes))
+            .take(MOST_CANDIDATES)
+    }
+
+    #[cold]
+    fn requeue(&mut self, record: &Record, kind: OpKind) -> Result<()> {
+        self.has_requeues = true;
+        let offset_bytes = record.extent.offset_bytes;
+        // If its first issue came before the capture, the next one is the first that is seen.
+        if !self.is_paired || self.at(kind, offset_bytes).next().is_some() {
+            limits::check(self.requeued.len() as u64, limits::OPEN_REQUESTS, "requeued requests")?;
+            *self.requeued.entry((kind, offset_bytes)).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    /// Uses up a requeue of this range, if there is one.
+    #[inline]
+    fn was_requeued(&mut self, place: (OpKind, u64)) -> bool {
+        let Some(count) = self.requeued.get_mut(&place) else { return false };
+        *count -= 1;
+        if *count == 0 {
+            self.requeued.remove(&place);
+        }
+        true
+    }
+
+    #[inline]
+    fn start(&mut self, record: &Record, kind: OpKind, found: &mut Found) -> Result<()> {
+        let (extent, time_ns) = (record.extent, Some(record.time_ns));
+        if self.was_requeued((kind, extent.offset_bytes)) {
+            return Ok(());
+        }
+        let twin = self.at(kind, extent.offset_bytes).find(|(_, piece)| {
+            piece.length_bytes == extent.length_bytes && piece.undecided_at.is_none()
+        });
+        let may_be_repeat = match twin {
+            // Its completion was probably lost, and it must not take this request's.
+            Some((key, _)) if key.2 <= self.last_id_before_gap => {
+                self.pieces.remove(&key);
+                false
+            }
+            Some(_) => self.level == Level::Device && !self.has_requeues && !record.flushes_first,
+            None => false,
+        };
+        let flags = Flags::ASYNC.with_origin(Some(self.origin(record, kind, found)));
+        if record.flushes_first {
+            self.last_id += 1;
+            let flush = Request::new(OpKind::Flush, Extent::default(), flags);
+            found.push(time_ns, Item::Start(self.last_id, flush));
+        }
+        self.last_id += 1;
+        let (id, fua) = (self.last_id, record.fua && kind != OpKind::Flush);
+        let request = Request::new(kind, extent, flags.with_fua(fua));
+        let key = (kind, extent.offset_bytes, id);
+        let undecided_at = may_be_repeat.then(|| found.next_place());
+        self.undecided.extend(undecided_at.map(|place| (place, key)));
+        let item = if may_be_repeat { Item::Undecided } else { Item::Start };
+        found.push(time_ns, item(id, request));
+        if self.is_paired {
+            let (left_bytes, flushes_first) = (extent.length_bytes, record.flushes_first);
+            self.open.start(id, Open { left_bytes, errno: 0, flushes_first, fua })?;
+            self.pieces.insert(key, Piece { length_bytes: left_bytes, undecided_at });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn origin(&mut self, record: &Record, kind: OpKind, found: &mut Found) -> u32 {
+        let offset_bytes = record.extent.offset_bytes;
+        let queued = self.submitter(offset_bytes).take_if(|s| (s.0, s.1) == (kind, offset_bytes));
+        let (pid, name) = queued.map_or((record.pid, record.name), |queued| (queued.2, queued.3));
+        if self.last_context.replace((pid, name)) == Some((pid, name)) {
+            return pid;
+        }
+        if self.contexts.len() == MOST_CONTEXTS {
+            self.contexts.clear();
+        }
+        if self.contexts.insert(pid, name) != Some(name) {
+            let text = name.split(|&byte| byte == 0).next().filter(|text| !text.is_empty());
+            let mut context = Context::default();
+            (context.id, context.pid) = (pid, Some(pid));
+            context.name = text.map(|text| String::from_utf8_lossy(text).into_owned());
+            found.push(Some(record.time_ns), Item::Context(Box::new(context)));
+        }
+        pid
+    }
+
+    /// Settles the repeated issues before `place` that got no completion of their own.
+    #[cold]
+    fn expire(&mut self, place: u64, found: &mut Found) {
+        while let Some((at, key)) = self.undecided.pop_front_if(|oldest| oldest.0 < place) {
+            if self.pieces.get(&key).is_none_or(|piece| piece.undecided_at.is_none()) {
+                continue;
+            }
+            // While the first is unfinished too, nothing suggests that they are one request.
+            let is_request = self.at(key.0, key.1).next().is_some_and(|first| first.0 < key);
+            found.settle(at, is_request);
+            if is_request {
+                self.pieces.entry(key).and_modify(|piece| piece.undecided_at = None);
+            } else {
+                self.pieces.remove(&key);
+                self.open.complete(key.2);
+                self.counts.repeats += 1;
+            }
+        }
+    }
+
+    /// The open range that a completion of `done` most likely begins in.
+    #[inline]
+    fn find(&self, kind: OpKind, done: Extent) -> Option<(Key, Piece)> {
+        let mut best = None;
+        for (key, piece) in self.at(kind, done.offset_bytes) {
+            let rank = (piece.length_bytes != done.length_bytes, piece.undecided_at.is_some());
+            if rank == (false, false) {
+                return Some((key, piece));
+            }
+            let fits = self.level == Level::Queue || piece.length_bytes >= done.length_bytes;
+            if fits && best.is_none_or(|(best, _)| rank < best) {
+                best = Some((rank, (key, piece)));
+            }
+        }
+        if best.is_some() || self.level == Level::Device || done.is_empty() {
+            return best.map(|best| best.1);
+        }
+        // The parts of a split request complete in any order.
+        let here = (kind, done.offset_bytes, 0);
+        let before = self.pieces.range((kind, 0, 0)..here).rev().take(MOST_CANDIDATES);
+        let mut near = before.chain(self.pieces.range(here..(kind, done.end_bytes(), 0)).take(1));
+        let found = near.find(|(key, piece)| key.1 + piece.length_bytes > done.offset_bytes);
+        found.map(|(&key, &piece)| (key, piece))
+    }
+
+    #[inline]
+    fn complete(&mut self, record: &Record, kind: OpKind, found: &mut Found) -> Result<()> {
+        let (mut kind, mut done) = (kind, record.extent);
+        if !self.is_paired {
+            self.counts.late_completions += 1;
+            return Ok(());
+        }
+        if !record.is_request() {
+            // It ends a request that had flushes around its data, or else an empty flush.
+            let waiting = (done.offset_bytes, 0)..=(done.offset_bytes, u64::MAX);
+            if let Some(&key) = self.flushing.range(waiting).next() {
+                self.flushing.remove(&key);
+                return self.advance(key.1, 0, record, found);
+            }
+            (kind, done) = (OpKind::Flush, Extent::default());
+        }
+        // A requeued request can fail without being issued again.
+        self.was_requeued((kind, done.offset_bytes));
+        let mut is_matched = !record.is_request();
+        while let Some((key, piece)) = self.find(kind, done) {
+            is_matched = true;
+            self.pieces.remove(&key);
+            piece.undecided_at.inspect(|&place| found.settle(place, true));
+            let whole = Extent::new(key.1, piece.length_bytes);
+            let part = whole.overlap(done).unwrap_or(whole);
+            let before = Extent::between(whole.offset_bytes, part.offset_bytes);
+            for rest in [before, Extent::between(part.end_bytes(), whole.end_bytes())] {
+                if !rest.is_empty() {
+                    limits::check(self.pieces.len() as u64, limits::OPEN_REQUESTS, "open ranges")?;
+                    let piece = Piece { length_bytes: rest.length_bytes, undecided_at: None };
+                    self.pieces.insert((kind, rest.offset_bytes, key.2), piece);
+                }
+            }
+            self.advance(key.2, part.length_bytes, record, found)?;
+            done = Extent::between(part.end_bytes(), done.end_bytes());
+            if done.is_empty() {
+                break;
+            }
+        }
+        self.counts.unmatched += u64::from(!is_matched);
+        Ok(())
+    }
+
+    /// Counts bytes of a request as done, and completes it when all are.
+    #[inline]
+    fn advance(&mut self, id: u64, bytes: u64, record: &Record, found: &mut Found) -> Result<()> {
+        let Some(mut open) = self.open.complete(id) else { return Ok(()) };
+        open.left_bytes -= bytes;
+        open.errno = if open.errno == 0 { record.errno } else { open.errno };
+        // Flags that the driver never saw were emulated, and the submitter waits for that.
+        let is_emulated = self.level == Level::Queue
+            && self.has_issues
+            && bytes > 0
+            && ((open.fua && !record.fua) || (open.flushes_first && !record.flushes_first));
+        if open.left_bytes == 0 && is_emulated {
+            self.flushing.insert((record.extent.offset_bytes, id));
+        }
+        if open.left_bytes > 0 || is_emulated {
+            return self.open.start(id, open).map(drop);
+        }
+        for id in id - u64::from(open.flushes_first)..=id {
+            found.push(Some(record.time_ns), Item::Complete(id, status(open.errno.into())));
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(&mut self, found: &mut Found) {
+        self.expire(u64::MAX, found);
+        let Counts { unmatched, repeats, commands, gaps, late_completions } = self.counts;
+        found.warn_of("places where events were lost, which are now gaps", gaps);
+        found.warn_of("left out completions whose start is not in the trace", unmatched);
+        found.warn_of("repeated issues with one completion, counted once as requeues", repeats);
+        found.warn_of("left out passthrough, zone and other commands", commands);
+        found.warn_of("left out completions, as the trace begins without any", late_completions);
+    }
+}
