@@ -12,6 +12,7 @@ pub struct Conversion {
     window: Window,
     most_payload: Option<Payload>,
     compression: Option<Compression>,
+    sector_size_bytes: Option<u32>,
 }
 
 impl Conversion {
@@ -30,6 +31,11 @@ impl Conversion {
         Self { compression, ..self }
     }
 
+    /// Changes the header's sector size, in which a log-writes log counts.
+    pub fn sector_size_bytes(self, sector_size_bytes: Option<u32>) -> Self {
+        Self { sector_size_bytes, ..self }
+    }
+
     /// Copies from `source` into the sink that `begin` makes for the new header, and finishes it.
     /// Returns the warnings of both.
     pub fn run<'a>(
@@ -42,6 +48,7 @@ impl Conversion {
         header.read_payload = header.read_payload.min(most);
         header.write_payload = header.write_payload.min(most);
         header.compression = self.compression.unwrap_or(header.compression);
+        header.sector_size_bytes = self.sector_size_bytes.or(header.sector_size_bytes);
         let mut copier = Copier { most, block: header.digest_block, digests: Vec::new() };
         let mut skipped = Skipped { header, new_sizes: Pairing::new() };
 

@@ -9,7 +9,9 @@ use iolog::{Error, Header, Reader, Result, Sink, Source, Writer};
 
 use crate::fio::{self, Version};
 use crate::input::Input;
-use crate::{TimeUnit, TraceOptions, block, jsonl, lines, log_writes};
+use crate::{
+    TimeUnit, TraceOptions, block, jsonl, lines, log_writes, nbdkit, perfetto, table, vbox,
+};
 
 /// A way to store a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,10 +33,30 @@ pub enum Format {
     Blkparse,
     /// The block events of ftrace and `perf script`, as text.
     Ftrace,
+    /// VirtualBox's VDIOLOG.
+    Vdiolog,
+    /// The trace log that current VirtualBox writes.
+    VboxTrace,
+    /// The log of nbdkit's log filter.
+    Nbdkit,
+    /// The MSR Cambridge traces.
+    Msr,
+    /// The SYSTOR '17 traces.
+    Systor,
+    /// Alibaba's block traces.
+    Alibaba,
+    /// The SPC format, as in the UMass traces.
+    Spc,
+    /// Tencent's block traces.
+    Tencent,
+    /// One request a row, with named columns.
+    Csv,
+    /// Chrome's trace JSON, for Perfetto. It is only written.
+    Perfetto,
 }
 
 impl Format {
-    /// Every format, in the order in which they are tried.
+    /// Every format.
     pub const ALL: &[Self] = &[
         Self::Native,
         Self::LogWrites,
@@ -44,6 +66,16 @@ impl Format {
         Self::Blktrace,
         Self::Blkparse,
         Self::Ftrace,
+        Self::Vdiolog,
+        Self::VboxTrace,
+        Self::Nbdkit,
+        Self::Msr,
+        Self::Systor,
+        Self::Alibaba,
+        Self::Spc,
+        Self::Tencent,
+        Self::Csv,
+        Self::Perfetto,
     ];
 
     /// The name that `--format` and `--to` take.
@@ -57,6 +89,16 @@ impl Format {
             Self::Blktrace => "blktrace",
             Self::Blkparse => "blkparse",
             Self::Ftrace => "ftrace",
+            Self::Vdiolog => "vdiolog",
+            Self::VboxTrace => "vboxtrace",
+            Self::Nbdkit => "nbdkit",
+            Self::Msr => "msr",
+            Self::Systor => "systor",
+            Self::Alibaba => "alibaba",
+            Self::Spc => "spc",
+            Self::Tencent => "tencent",
+            Self::Csv => "csv",
+            Self::Perfetto => "perfetto",
         }
     }
 
@@ -66,18 +108,27 @@ impl Format {
             "jsonl" | "ndjson" => Some(Self::Jsonl),
             "logwrites" => Some(Self::LogWrites),
             "blktrace" => Some(Self::Blktrace),
+            "vdiolog" => Some(Self::Vdiolog),
+            "csv" => Some(Self::Csv),
+            "perfetto" => Some(Self::Perfetto),
             _ => None,
         }
     }
 
     /// Whether it can be shown on a terminal.
     pub fn is_text(self) -> bool {
-        !matches!(self, Self::Native | Self::LogWrites | Self::Blktrace)
+        !matches!(
+            self,
+            Self::Native | Self::LogWrites | Self::Blktrace | Self::Vdiolog | Self::VboxTrace
+        )
     }
 
     /// Whether one trace can hold several disks.
     pub(crate) fn names_devices(self) -> bool {
-        !matches!(self, Self::Native | Self::Jsonl | Self::LogWrites)
+        !matches!(
+            self,
+            Self::Native | Self::Jsonl | Self::LogWrites | Self::Vdiolog | Self::VboxTrace
+        )
     }
 
     pub(crate) fn has_levels(self) -> bool {
@@ -85,11 +136,11 @@ impl Format {
     }
 
     pub(crate) fn has_time_unit(self) -> bool {
-        matches!(self, Self::Ftrace)
+        matches!(self, Self::Ftrace | Self::Systor | Self::Csv)
     }
 
     pub(crate) fn has_blocks(self) -> bool {
-        false
+        matches!(self, Self::Spc | Self::Tencent)
     }
 
     /// Begins a log with this header in `out`, which should be buffered.
@@ -100,6 +151,10 @@ impl Format {
             Self::Fio => Ok(Box::new(fio::Exporter::new(out, Version::Three)?)),
             Self::Fio2 => Ok(Box::new(fio::Exporter::new(out, Version::Two)?)),
             Self::Blktrace => Ok(Box::new(block::export::Exporter::new(out, header))),
+            Self::LogWrites => Ok(Box::new(log_writes::Exporter::new(out, header)?)),
+            Self::Vdiolog => Ok(Box::new(vbox::export::Exporter::new(out, header)?)),
+            Self::Csv => Ok(Box::new(table::export::Exporter::new(out, header)?)),
+            Self::Perfetto => Ok(Box::new(perfetto::Exporter::new(out, header)?)),
             _ => Err(Error::invalid(format_args!("the {self} format can only be read"))),
         }
     }
@@ -114,6 +169,15 @@ impl Format {
             Self::Jsonl => Box::new(jsonl::Importer::new(input)?),
             Self::LogWrites => Box::new(log_writes::Importer::new(input)?),
             Self::Fio | Self::Fio2 => Box::new(fio::Importer::new(input, options)?),
+            Self::Vdiolog => vbox::import::open(input)?,
+            Self::VboxTrace => vbox::trace_log::open(input)?,
+            Self::Nbdkit => nbdkit::open(input, options)?,
+            Self::Msr | Self::Systor | Self::Alibaba | Self::Spc | Self::Tencent | Self::Csv => {
+                table::open(input, self, options)?
+            }
+            Self::Perfetto => {
+                return Err(Error::invalid("the perfetto format can only be written"));
+            }
             Self::Blktrace => block::open(block::binary::Parser::new(input), options)?,
             Self::Blkparse => block::open(block::text::Parser::blkparse(input), options)?,
             Self::Ftrace => {
@@ -126,16 +190,31 @@ impl Format {
     pub(crate) fn detect(head: &[u8]) -> Result<Self> {
         let all_text = lines::head_lines(head, 1024);
         let text = &all_text[..all_text.len().min(32)];
-        let found = Self::ALL.iter().find(|format| match format {
-            Self::Native => iolog::is_native(head),
-            Self::LogWrites => head.starts_with(&log_writes::MAGIC),
-            Self::Jsonl => jsonl::is_jsonl(text),
-            Self::Fio => fio::version_of(text) == Some(Version::Three),
-            Self::Fio2 => fio::version_of(text) == Some(Version::Two),
-            Self::Blktrace => block::binary::is_blktrace(head),
-            Self::Blkparse => block::text::is_blkparse(&all_text),
-            Self::Ftrace => block::text::is_ftrace(&all_text),
-        });
+        // Binary formats come first, because a payload can hold any text.
+        let table = table::detect(text);
+        let found =
+            Self::ALL.iter().filter(|format| !format.is_text()).chain(Self::ALL).find(|format| {
+                match format {
+                    Self::Native => iolog::is_native(head),
+                    Self::LogWrites => head.starts_with(&log_writes::MAGIC),
+                    Self::Jsonl => jsonl::is_jsonl(text),
+                    Self::Fio => fio::version_of(text) == Some(Version::Three),
+                    Self::Fio2 => fio::version_of(text) == Some(Version::Two),
+                    Self::Blktrace => block::binary::is_blktrace(head),
+                    Self::Blkparse => block::text::is_blkparse(&all_text),
+                    Self::Ftrace => block::text::is_ftrace(&all_text),
+                    Self::Vdiolog => head.starts_with(vbox::MAGIC),
+                    Self::VboxTrace => head.starts_with(vbox::trace_log::MAGIC),
+                    Self::Nbdkit => nbdkit::is_nbdkit(text),
+                    Self::Msr
+                    | Self::Systor
+                    | Self::Alibaba
+                    | Self::Spc
+                    | Self::Tencent
+                    | Self::Csv => table == Some(**format),
+                    Self::Perfetto => false,
+                }
+            });
         found.copied().ok_or_else(|| match head {
             [] => Error::invalid("it is empty"),
             _ => Error::invalid(format_args!(

@@ -30,13 +30,18 @@ mod listing;
 mod log_writes;
 mod losses;
 mod nbd;
+mod nbdkit;
+mod outcomes;
 mod output;
+mod perfetto;
 mod plain;
 #[cfg(feature = "qcow2")]
 mod qcow2;
 mod reorder;
+mod table;
 mod trace;
 mod units;
+mod vbox;
 mod words;
 
 pub use block::Level;

@@ -60,6 +60,8 @@ pub(crate) struct Lines {
     unread: Range<usize>,
     /// The current line, without the space around it.
     line: Range<usize>,
+    /// Where the space before it begins.
+    indent_start: usize,
     number: u64,
     most_bytes: u64,
     has_newline: bool,
@@ -76,6 +78,7 @@ impl Lines {
             buffer: Vec::new(),
             unread: 0..0,
             line: 0..0,
+            indent_start: 0,
             number: 0,
             most_bytes,
             has_newline: true,
@@ -94,14 +97,14 @@ impl Lines {
     pub(crate) fn advance_past(&mut self, mut see_comment: impl FnMut(&[u8])) -> Result<bool> {
         loop {
             self.number += 1;
-            self.line = 0..0;
+            (self.line, self.indent_start) = (0..0, 0);
             let whole = self.read_line().map_err(|error| self.locate(error))?;
             let inner = trim(&self.buffer[whole.clone()]);
             self.ends_in_space = inner.end < whole.len();
             let line = whole.start + inner.start..whole.start + inner.end;
             match &self.buffer[line.clone()] {
                 text if has_content(text) => {
-                    self.line = line;
+                    (self.line, self.indent_start) = (line, whole.start);
                     return Ok(true);
                 }
                 comment @ [b'#', ..] => see_comment(comment),
@@ -161,6 +164,12 @@ impl Lines {
     #[inline]
     pub(crate) fn line(&self) -> &[u8] {
         &self.buffer[self.line.clone()]
+    }
+
+    /// The current line with the space before it.
+    pub(crate) fn indented_line(&self) -> &[u8] {
+        let line = &self.buffer[self.indent_start..self.line.end];
+        line.strip_prefix(UTF8_MARK).unwrap_or(line)
     }
 
     /// False only for a last line, which a killed writer may then have cut anywhere.

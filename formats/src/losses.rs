@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use iolog::{Complete, Content, Event};
 
+/// The longest write-zeroes that an export spells out as data.
+pub(crate) const MOST_ZERO_BYTES: u64 = 16 << 30;
+
 /// A way in which the output differs from the log.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Loss {

@@ -37,7 +37,7 @@ pub(crate) struct LogArgs {
 }
 
 pub(crate) fn parse_block_size(text: &str) -> Result<NonZeroU32, String> {
-    let bytes = parse_size(text).map_err(|error| error.to_string())?;
+    let bytes = parse_size(text)?;
     let bytes = u32::try_from(bytes).ok().and_then(NonZeroU32::new);
     bytes.ok_or_else(|| "it must be at least 1 and less than 4 GiB".into())
 }

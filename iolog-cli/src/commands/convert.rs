@@ -1,6 +1,7 @@
 //! `iolog convert`
 
 use std::io::IsTerminal;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -8,7 +9,7 @@ use iolog::{Compression, Error, Payload, Result};
 use iolog_formats::{Conversion, Format, OutputFile};
 
 use super::Status;
-use crate::args::{LogArgs, WindowArgs};
+use crate::args::{LogArgs, WindowArgs, parse_block_size};
 use crate::console::{self, Bar};
 
 #[derive(Args)]
@@ -28,6 +29,9 @@ pub(crate) struct Arguments {
     /// How a native log's frames are stored: none or lz4 [default: as in the input]
     #[arg(long, value_name = "METHOD")]
     compression: Option<Compression>,
+    /// The sector size to write in a log-writes or native log [default: as in the input]
+    #[arg(long, value_name = "BYTES", value_parser = parse_block_size)]
+    sector_size: Option<NonZeroU32>,
     /// Replace an existing file
     #[arg(long)]
     force: bool,
@@ -47,7 +51,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let conversion = Conversion::default()
         .window(arguments.window.window())
         .payloads(arguments.payloads)
-        .compression(arguments.compression);
+        .compression(arguments.compression)
+        .sector_size_bytes(arguments.sector_size.map(NonZeroU32::get));
     let bar = Bar::reading(trace.progress());
     let mut file = None;
     let warnings = conversion.run(&mut trace, |header| match to_stdout {

@@ -1,4 +1,4 @@
-//! Reads the logs of Linux's dm-log-writes and QEMU's blklogwrites.
+//! Reads log-writes logs.
 
 use std::io::{self, BufReader, Read};
 
@@ -7,17 +7,8 @@ use iolog::{
     Payload, Result, Sequencer, Source, Start, limits,
 };
 
+use super::{DISCARD, FIELDS_BYTES, FLUSH, FUA, MAGIC, MARK, METADATA};
 use crate::input::Input;
-
-pub(crate) const MAGIC: [u8; 8] = *b"rhswfsj\0";
-/// The superblock and each entry use this much of their sector.
-const FIELDS_BYTES: usize = 32;
-
-const FLUSH: u64 = 1;
-const FUA: u64 = 2;
-const DISCARD: u64 = 4;
-const MARK: u64 = 8;
-const METADATA: u64 = 16;
 
 /// The four numbers at the beginning of a sector.
 fn fields(sector: &[u8]) -> [u64; 4] {

@@ -1,0 +1,322 @@
+//! Turns rows into events in time order.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+
+use iolog::{Context, End, Error, Header, Ordering, Result, Source, limits};
+
+use super::cells::{Cells, DELIMITERS};
+use super::layout::{Layout, Role};
+use super::row::{Row, RowText, What};
+use crate::assembly::{Assembly, Decoder, Found, Item, status};
+use crate::devices::Devices;
+use crate::input::Input;
+use crate::lines::{Lines, MOST_LINE_BYTES, Passed};
+use crate::reorder::{Reorder, WINDOW};
+use crate::words::{quote, scaled};
+use crate::{Format, TraceOptions};
+
+const MOST_CONTEXTS: usize = 1 << 14;
+
+/// Gives the rows of one device.
+struct Rows {
+    lines: Lines,
+    layout: Layout,
+    /// Whether the current line is data that has not been read.
+    is_pending: bool,
+    is_drained: bool,
+    cells: Cells,
+    last_place: usize,
+    block_bytes: u64,
+    devices: Devices,
+    device: Vec<u8>,
+    passed: Passed,
+    untyped: u64,
+    commented: u64,
+    latest_ns: u64,
+}
+
+/// Whether a line before the table has the look of a row that went wrong.
+fn looks_like_data(line: &[u8]) -> bool {
+    let cells = line.split(|byte| DELIMITERS.contains(byte));
+    cells.filter(|cell| scaled(cell.trim_ascii(), 1).is_some()).count() >= 3
+}
+
+impl Rows {
+    fn new(input: Input, format: Format, options: &TraceOptions) -> Result<Self> {
+        let (mut lines, mut passed) = (Lines::new(input, MOST_LINE_BYTES), Passed::default());
+        let mut commented = 0;
+        let mut layout = loop {
+            if !lines.advance_past(|text| commented += u64::from(looks_like_data(text)))? {
+                let csv = "; it needs a header with the columns op, offset and length";
+                let need = if format == Format::Csv { csv } else { "" };
+                return Err(Error::invalid(format_args!("no line is a row of {format}{need}")));
+            }
+            match Layout::of_line(format, lines.line()) {
+                Some(layout) => break layout,
+                // SYSTOR has rows without an operation, which do not show the layout.
+                None if looks_like_data(lines.line()) && !is_untyped(format, lines.line()) => {
+                    let cause = format!("{} is not a row of {format}", quote(lines.line()));
+                    return Err(lines.locate(Error::invalid(cause)));
+                }
+                None => passed.pass(&lines),
+            }
+        };
+        layout.settle(options.time_unit).map_err(|error| lines.locate(error))?;
+        Ok(Self {
+            lines,
+            is_pending: !layout.is_named,
+            is_drained: false,
+            last_place: layout.last_place(),
+            layout,
+            cells: Cells::default(),
+            block_bytes: options.block_bytes.map_or(512, |bytes| bytes.get().into()),
+            devices: Devices::new("device", options.device.as_deref()),
+            device: Vec::new(),
+            passed,
+            untyped: 0,
+            commented,
+            latest_ns: 0,
+        })
+    }
+
+    /// Reads until the window is full or the table ends.
+    #[inline]
+    fn fill(&mut self, sorted: &mut Reorder<Row>) -> Result<()> {
+        while !self.is_drained && !sorted.is_full() {
+            let commented = &mut self.commented;
+            if !std::mem::take(&mut self.is_pending)
+                && !self
+                    .lines
+                    .advance_past(|text| *commented += u64::from(looks_like_data(text)))?
+            {
+                self.is_drained = true;
+            } else if let Err(error) = self.take_line(sorted) {
+                // Files that were joined repeat their header.
+                match Layout::of_line(self.layout.format, self.lines.line()) {
+                    Some(again) if again.is_named && again.is_like(&self.layout) => {}
+                    _ => self.passed.refuse(&self.lines, error)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_line(&mut self, sorted: &mut Reorder<Row>) -> Result<()> {
+        let (layout, line) = (&self.layout, self.lines.line());
+        // With tabs, the space before a line is its empty cells.
+        let line = if layout.delimiter == b'\t' { self.lines.indented_line() } else { line };
+        self.cells.split(line, layout.delimiter)?;
+        let text = RowText { layout, cells: &self.cells, line };
+        if text.cell(Role::Op).is_empty() {
+            if self.cells.filled_len() == 0 {
+                return Ok(());
+            }
+            if layout.format == Format::Systor && self.cells.len() == layout.width {
+                self.untyped += 1;
+                return Ok(());
+            }
+        }
+        let row = text.parse(self.block_bytes)?;
+        // Tabs at a line's end are lost with the space there.
+        if self.cells.len() <= self.last_place
+            && !self.lines.has_newline()
+            && layout.delimiter != b'\t'
+        {
+            return Err(Error::invalid("it lacks its last cells"));
+        }
+        if layout.has(Role::Device) && matches!(row.what, What::Request(_)) {
+            let mut device = text.cell(Role::Device);
+            if device.is_empty() {
+                return Err(Error::invalid("the device is missing"));
+            }
+            if layout.has(Role::Host) {
+                self.device.clear();
+                self.device.extend_from_slice(text.cell(Role::Host));
+                self.device.make_ascii_lowercase();
+                self.device.push(b'_');
+                self.device.extend_from_slice(device);
+                device = &self.device;
+            }
+            if !self.devices.admit(device)? {
+                return Ok(());
+            }
+        }
+        // A row without a time keeps its place.
+        self.latest_ns = row.time_ns.unwrap_or(self.latest_ns);
+        sorted.push(self.latest_ns, row);
+        Ok(())
+    }
+}
+
+fn is_untyped(format: Format, line: &[u8]) -> bool {
+    format == Format::Systor && line.split(|byte| DELIMITERS.contains(byte)).nth(2) == Some(b"")
+}
+
+struct Importer {
+    rows: Rows,
+    sorted: Reorder<Row>,
+    ordering: Ordering,
+    origin_ns: u64,
+    latest_ns: u64,
+    last_id: u64,
+    /// The time, id and errno of each completion to come.
+    due: BinaryHeap<Reverse<(u64, u64, u32)>>,
+    contexts: HashMap<u32, Option<Box<str>>>,
+    late_rows: u64,
+    unused_outcomes: u64,
+}
+
+pub(crate) fn open(
+    input: Input,
+    format: Format,
+    options: &TraceOptions,
+) -> Result<Box<dyn Source + Send>> {
+    let (mut rows, mut sorted) = (Rows::new(input, format, options)?, Reorder::new());
+    rows.fill(&mut sorted)?;
+    let ahead =
+        || sorted.iter().map(|row| &row.1).filter(|row| matches!(row.what, What::Request(_)));
+    let mut header = Header::default();
+    header.ordering = if ahead().any(|row| row.time_ns.and(row.duration_ns).is_some()) {
+        Ordering::Paired
+    } else if ahead().next().is_some()
+        && ahead().all(|row| row.errno.is_some() && row.time_ns.is_none())
+    {
+        Ordering::Serial
+    } else {
+        Ordering::StartsOnly
+    };
+    // Times before 1990 are taken to count from the trace's start.
+    let first_ns = sorted.iter().find_map(|row| row.1.time_ns);
+    header.start_unix_ns = first_ns.filter(|&ns| ns > 631_152_000_000_000_000);
+    let mut found = Found::default();
+    found.warnings.extend(match format {
+        Format::Spc if options.block_bytes.is_none() => {
+            Some("SPC leaves the block size open; 512 bytes were assumed, which --block-size changes")
+        }
+        Format::Systor if options.time_unit.is_none() => {
+            Some("response times were read as seconds, which --time-unit changes")
+        }
+        _ => None,
+    }.map(String::from));
+    if !rows.layout.ignored.is_empty() {
+        found
+            .warnings
+            .push(format!("left out the columns {:.300}", rows.layout.ignored.join(", ")));
+    }
+    let importer = Importer {
+        rows,
+        sorted,
+        ordering: header.ordering,
+        origin_ns: header.start_unix_ns.unwrap_or(0),
+        latest_ns: 0,
+        last_id: 0,
+        due: BinaryHeap::new(),
+        contexts: HashMap::new(),
+        late_rows: 0,
+        unused_outcomes: 0,
+    };
+    Ok(Assembly::boxed(importer, header, found))
+}
+
+impl Importer {
+    #[inline]
+    fn complete_until(&mut self, time_ns: u64, found: &mut Found) {
+        while let Some(&Reverse((due_ns, id, errno))) =
+            self.due.peek().filter(|due| due.0.0 <= time_ns)
+        {
+            self.due.pop();
+            found.push(Some(due_ns), Item::Complete(id, status(errno)));
+        }
+    }
+
+    fn name_origin(&mut self, pid: u32, row: Row, time_ns: Option<u64>, found: &mut Found) {
+        if self.contexts.get(&pid) == Some(&row.name) {
+            return;
+        }
+        if self.contexts.len() == MOST_CONTEXTS {
+            self.contexts.clear();
+        }
+        let mut context = Context::default();
+        (context.id, context.pid, context.name) =
+            (pid, Some(pid), row.name.as_deref().map(String::from));
+        self.contexts.insert(pid, row.name);
+        found.push(time_ns, Item::Context(Box::new(context)));
+    }
+
+    #[inline]
+    fn take(&mut self, row: Row, found: &mut Found) -> Result<()> {
+        let since_origin = |ns: u64| ns.checked_sub(self.origin_ns).ok_or_else(|| too_early(ns));
+        let time_ns = row.time_ns.map(since_origin).transpose()?;
+        if let Some(time_ns) = time_ns {
+            self.late_rows += u64::from(time_ns < self.latest_ns);
+            self.latest_ns = self.latest_ns.max(time_ns);
+            self.complete_until(time_ns, found);
+        }
+        let Row { what: What::Request(request), duration_ns, errno, .. } = row else {
+            let is_gap = matches!(row.what, What::Gap);
+            found.push(
+                time_ns,
+                if is_gap { Item::Gap(None) } else { Item::Mark(row.name.unwrap_or_default()) },
+            );
+            return Ok(());
+        };
+        if let Some(pid) = request.flags.origin {
+            self.name_origin(pid, row, time_ns, found);
+        }
+        self.last_id += 1;
+        found.push(time_ns, Item::Start(self.last_id, request));
+        match (self.ordering, time_ns.zip(duration_ns)) {
+            (Ordering::Paired, Some((time_ns, duration_ns))) => {
+                let due_ns = time_ns.checked_add(duration_ns);
+                let due_ns =
+                    due_ns.ok_or_else(|| Error::invalid("a duration overflows 2^64 ns"))?;
+                limits::check(self.due.len() as u64, limits::OPEN_REQUESTS, "requests in flight")?;
+                self.due.push(Reverse((due_ns, self.last_id, errno.unwrap_or(0))));
+            }
+            (Ordering::Serial, _) => {
+                self.unused_outcomes += u64::from(duration_ns.is_some());
+                found.push(None, Item::Complete(self.last_id, status(errno.unwrap_or(0))));
+            }
+            (Ordering::Paired, None) if errno.is_some_and(|errno| errno != 0) => {
+                found.push(None, Item::Complete(self.last_id, status(errno.unwrap_or(0))));
+            }
+            _ => self.unused_outcomes += u64::from(duration_ns.or(errno.map(u64::from)).is_some()),
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn too_early(time_ns: u64) -> Error {
+    Error::invalid(format_args!(
+        "the row at {time_ns} ns is earlier than the first {WINDOW}; sort the table by time"
+    ))
+}
+
+impl Decoder for Importer {
+    #[inline]
+    fn step(&mut self, found: &mut Found) -> Result<Option<End>> {
+        self.rows.fill(&mut self.sorted)?;
+        if let Some((_, row)) = self.sorted.pop() {
+            return self.take(row, found).map(|()| None);
+        }
+        self.complete_until(u64::MAX, found);
+        found.warnings.extend(self.rows.devices.finish()?);
+        found.warn_of("left out rows without an operation", self.rows.untyped);
+        found.warn_of(
+            "left out lines that look like requests but begin with #",
+            self.rows.commented,
+        );
+        found.warn_of(
+            "rows too far out of time order to be sorted, read where they stand",
+            self.late_rows,
+        );
+        found.warn_of(
+            "left out outcomes, for lack of a time and a duration here or in the first rows",
+            self.unused_outcomes,
+        );
+        Ok(Some(self.rows.passed.finish(&mut found.warnings)))
+    }
+}

@@ -1,0 +1,136 @@
+//! `iolog stats` on each kind of trace, timed as whole processes, and beside btt for blktrace.
+//!
+//! Name parts to run only those: blktrace, text, memory.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::process::Stdio;
+use std::time::Instant;
+
+use iolog_tests::figures::{Goal, is_chosen, medians, report};
+use iolog_tests::outside::has;
+use iolog_tests::scratch::Scratch;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+const IOLOG: &str = env!("CARGO_BIN_EXE_iolog-under-test");
+const REQUESTS: u64 = 500_000;
+
+/// Writes a request's lines, given its number, its time in microseconds and its sector.
+type Lines = fn(u64, u64, u64) -> String;
+
+fn seconds(us: u64) -> String {
+    format!("{}.{:06}", us / 1_000_000, us % 1_000_000)
+}
+
+const MSR: Lines =
+    |_, us, at| format!("{},hm,0,Write,{},4096,800", 128_166_000_000_000_000 + us * 10, at * 512);
+const TEXTS: [(&str, &str, Lines); 10] = [
+    ("msr", "", MSR),
+    ("alibaba", "", |_, us, at| format!("7,W,{},4096,{}", at * 512, 1_577_808_000_000_000 + us)),
+    ("tencent", "", |_, us, at| format!("{},{at},8,1,1234", 1_538_000_000 + us / 1_000_000)),
+    ("spc", "", |_, us, at| format!("0,{at},4096,w,{}", seconds(us))),
+    ("systor", "", |_, us, at| {
+        format!("{}000,0.000080000,W,0,{},4096", seconds(1_456_000_000_000_000 + us), at * 512)
+    }),
+    ("csv", "id,time_ns,op,offset,length,duration_ns,error\n", |n, us, at| {
+        format!("{n},{us}000,write,{},4096,80000,0", at * 512)
+    }),
+    ("fio", "fio version 3 iolog\n", |_, us, at| format!("{us} disk.img write {} 4096", at * 512)),
+    ("blkparse", "", |n, us, at| {
+        let line = |step, event, tail| {
+            format!(
+                "  8,0    0 {:8} {:>12}000  1867  {event}  WS {at} + 8 [{tail}]",
+                n * 3 + step + 1,
+                seconds(us + step)
+            )
+        };
+        [line(0, 'Q', "postgres"), line(1, 'D', "postgres"), line(2, 'C', "0")].join("\n")
+    }),
+    ("ftrace", "", |_, us, at| {
+        let front = format!("        postgres-1867    [000] ..... {:>12}: block_rq", seconds(us));
+        format!(
+            "{front}_issue: 8,0 WS 4096 () {at} + 8 [postgres]\n{front}_complete: 8,0 WS () {at} + 8 [0]"
+        )
+    }),
+    ("nbdkit", "", |n, us, at| {
+        let front = format!("2020-01-01 00:00:{:0>9} connection=1", seconds(us));
+        format!(
+            "{front} Write id={n} offset={:#x} count=0x1000 fua=0 ...\n{front} ...Write id={n} return=0",
+            at * 512
+        )
+    }),
+];
+
+fn write_text(scratch: &Scratch, header: &str, lines: Lines, requests: u64) {
+    let mut out = BufWriter::new(File::create(scratch.path("text")).unwrap());
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    out.write_all(header.as_bytes()).unwrap();
+    for number in 0..requests {
+        writeln!(out, "{}", lines(number, number * 10, rng.random_range(0..1 << 27) * 8)).unwrap();
+    }
+    out.flush().unwrap();
+}
+
+/// Makes `text` and `trace`, its blktrace, with eight requests in flight.
+fn write_blktrace(scratch: &Scratch, requests: u64) {
+    write_text(scratch, "", MSR, requests);
+    scratch.ok("iolog convert text trace --to blktrace --force");
+}
+
+fn timed(scratch: &Scratch, line: &str) -> f64 {
+    let began = Instant::now();
+    let mut running = scratch.spawn(line, Stdio::null());
+    running.child.wait().unwrap();
+    let elapsed = began.elapsed().as_secs_f64();
+    running.wait().status(0);
+    elapsed
+}
+
+fn blktrace(scratch: &Scratch) {
+    write_blktrace(scratch, REQUESTS);
+    let [ours, theirs] =
+        medians(|| ["iolog stats trace", "btt -i trace"].map(|line| timed(scratch, line)));
+    let detail = format!("iolog {ours:.3} s, btt {theirs:.3} s");
+    report("blktrace, times as fast as btt", theirs / ours, Goal::AtLeast(4.0), &detail);
+}
+
+fn text(scratch: &Scratch) {
+    for (name, header, lines) in TEXTS {
+        write_text(scratch, header, lines, REQUESTS);
+        let stats = scratch.ok("iolog stats text --json").json();
+        assert_eq!(stats["requests"]["write"]["count"], REQUESTS);
+        let megabytes = scratch.path("text").metadata().unwrap().len() as f64 / 1e6;
+        let [elapsed] = medians(|| [timed(scratch, "iolog stats text")]);
+        let detail = format!("{megabytes:.0} MB in {elapsed:.3} s");
+        report(&format!("{name}, MB/s"), megabytes / elapsed, Goal::AtLeast(200.0), &detail);
+    }
+}
+
+fn memory(scratch: &Scratch) {
+    let [small, large] = [REQUESTS, 10 * REQUESTS].map(|requests| {
+        write_blktrace(scratch, requests);
+        ["trace", "text"].map(|log| {
+            let run = scratch.ok(&format!("time -f %M iolog stats {log}"));
+            run.stderr.trim().parse::<f64>().unwrap()
+        })
+    });
+    for (index, name) in ["blktrace", "msr"].into_iter().enumerate() {
+        let detail = format!("{} KiB, then {} KiB", small[index], large[index]);
+        let name = format!("{name}, growth of memory at ten times the size");
+        report(&name, large[index] / small[index], Goal::AtMost(1.1), &detail);
+    }
+}
+
+fn main() {
+    let scratch = Scratch::new(std::env::temp_dir(), IOLOG);
+    if is_chosen("blktrace") && has(&["btt"]) {
+        blktrace(&scratch);
+    }
+    if is_chosen("text") {
+        text(&scratch);
+    }
+    if is_chosen("memory") && has(&["time"]) {
+        memory(&scratch);
+    }
+}
