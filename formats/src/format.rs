@@ -218,7 +218,8 @@ impl Format {
         found.copied().ok_or_else(|| match head {
             [] => Error::invalid("it is empty"),
             _ => Error::invalid(format_args!(
-                "it is not a log in any known format ({}); if it is one, name it with --format",
+                "it is not a log in any known format ({}); if it is one, name it with --format; \
+                 a CSV table needs the columns op, offset and length",
                 Self::names()
             )),
         })

@@ -49,7 +49,13 @@ fn trim(line: &[u8]) -> Range<usize> {
 #[inline]
 fn has_content(line: &[u8]) -> bool {
     // DOS ends a file with Ctrl-Z.
-    !matches!(line, [] | [b'#', ..] | [0x1a])
+    !matches!(line, [] | [b'#', ..] | [0x1a]) || is_spreadsheet_error(line)
+}
+
+/// Whether it begins with what a spreadsheet puts in place of a number, which is no comment.
+pub(crate) fn is_spreadsheet_error(line: &[u8]) -> bool {
+    let errors = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+    errors.iter().any(|error| line.starts_with(error.as_bytes()))
 }
 
 /// Gives the lines that have content, and knows their numbers.

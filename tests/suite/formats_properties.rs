@@ -106,8 +106,9 @@ fn a_log_writes_round_trip_gives_the_same_image_or_is_refused() {
             Shape { size_bytes: 1 << 16, unit_bytes: 512, requests: 30, resizes: false },
         );
         let mut out = Vec::new();
-        let begin = |header: &Header| Format::LogWrites.writer(&mut out, header);
-        if let Err(error) = Conversion::default().run(&mut open(&history.log), begin) {
+        if let Err(error) = Conversion::default()
+            .run(&mut open(&history.log), |header| Format::LogWrites.writer(&mut out, header))
+        {
             assert!(error.to_string().contains("not whole sectors"), "{error}");
             continue;
         }

@@ -9,8 +9,9 @@ use crate::support::{jsonl, scratch};
 
 /// The events in short, then the warnings; or the error.
 fn read_with(options: TraceOptions, bytes: impl Into<Vec<u8>>) -> String {
-    let read = || {
-        let (mut trace, mut all) = (options.read(Cursor::new(bytes.into()), "t")?, Vec::new());
+    let read = || -> iolog::Result<String> {
+        let (mut trace, mut all) =
+            (options.read(Cursor::new(bytes.into()), "t")?, Vec::<String>::new());
         while let Some(event) = trace.next_event()? {
             let time = event.time_ns.map_or("?".into(), |ns| ns.to_string());
             all.push(match event.body {
@@ -27,7 +28,7 @@ fn read_with(options: TraceOptions, bytes: impl Into<Vec<u8>>) -> String {
             });
         }
         all.extend(trace.take_warnings());
-        iolog::Result::Ok(all.join("; "))
+        Ok(all.join("; "))
     };
     read().unwrap_or_else(|error| format!("error: {error}"))
 }
@@ -96,6 +97,7 @@ fn queue_level_follows_merges_splits_and_emulated_fua() {
         ("Q W 0 + 3; C W 1 + 1; C W 2 + 1; C W 0 + 1", "0 write 0+1536; 3 #1"),
         ("Q WF 1 + 1; D W 1 + 1; C W 1 + 1; D FN; C FN 0; C W 1", "0 write 512+512 fua; 5 #1"),
         ("Q FWS; D FN; C FN 0; C WS 0", "0 flush; 3 #1"),
+        ("Q FWS; D FN; C FN 0; C R (12 00); C NS 0", "0 flush; 4 #1"),
     ] {
         assert_eq!(
             read_with(Trace::options().level(Some(Level::Queue)), blkparse(events)),
@@ -202,6 +204,8 @@ fn tables_read_the_same_however_they_were_saved() {
         }
     }
     assert_eq!(read("timestamp,length,offset,opcode,device_id\n5,8,0,W,1\n"), "5000 write 0+8");
+    assert_eq!(read("# device_id,opcode,length,offset,timestamp\n1,W,8,0,5\n"), "5000 write 0+8");
+    assert_eq!(read("\top\toffset\tlength\n0\tread\t1\t2\n"), "? read 1+2");
 }
 
 #[test]
@@ -211,6 +215,7 @@ fn a_doubtful_table_is_refused_with_its_line() {
         ("op,offset,length\nread,1,024,8\n", "line 2: it has 4 cells"),
         ("op,offset,length\nread,-1,8\n", "line 2: the offset \"-1\" is negative"),
         ("op,offset,length\nreed,1,8\n", "line 2: the operation \"reed\""),
+        ("0,R,0,8,1\n#REF!,R,0,8,1\n", "line 2: a spreadsheet"),
         ("time,op,offset,length\n", "line 1: a column of times has no unit"),
         ("0,X,0,8,1\n0,R,0,8,1\n", "line 1: \"0,X,0,8,1\" is not a row"),
         (&format!("op,offset,length\n{}", "x".repeat(70_000)), "line 2: "),

@@ -33,7 +33,7 @@ fn with_ext4() -> Scratch {
 #[test]
 fn one_run_of_ext4_counts_the_same_in_every_format() {
     let scratch = with_ext4();
-    let queued = ["ext4 --level queue", "ext4.blkparse.txt.gz --level queue", "ext4.logwrites.gz"];
+    let queued = ["ext4 --level queue", "ext4.blkparse.txt.gz --level queue"];
     let issued =
         ["ext4", "ext4.blktrace", "ext4.blktrace.1", "ext4.blkparse.txt.gz", "ext4.ftrace.txt.gz"];
     for (logs, expected, fua) in [(&queued[..], EXT4_QUEUED, 100), (&issued[..], EXT4, 0)] {

@@ -118,7 +118,17 @@ fn blkparse(line: &[u8]) -> Result<Option<Record>> {
         | [b'Z', _] => return Ok(Some(record)),
         word => return Err(Error::invalid(format_args!("the event {} is unknown", quote(word)))),
     };
-    take_letters(&mut record, words.word())?;
+    let letters = words.word();
+    take_letters(&mut record, letters)?;
+    if record.step == Step::Complete && record.kind != Some(OpKind::Flush) {
+        match words.rest() {
+            // Only a passthrough command completes without a sector.
+            [b'[' | b'(', ..] => record.kind = None,
+            // `N` is a read of no bytes here, which can end a submitter's flush.
+            rest if letters[0] == b'N' && !rest.contains(&b'+') => record.kind = Some(OpKind::Read),
+            _ => {}
+        }
+    }
     take_tail(&mut record, words).map(|()| Some(record))
 }
 
@@ -246,7 +256,7 @@ impl Parser {
             return Ok(());
         }
         let has = |text: &str| memmem::find(&line.to_ascii_lowercase(), text.as_bytes()).is_some();
-        if (has(" + ") && has("[") && self.finder.is_none()) || has("block_rq_issue: ") {
+        if has("+") && has("[") && has(",") && (self.finder.is_none() || has("block")) {
             let error = Error::invalid(format_args!("{} is a malformed event", quote(line)));
             return self.passed.refuse(&self.lines, error);
         }

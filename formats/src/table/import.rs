@@ -11,7 +11,7 @@ use super::row::{Row, RowText, What};
 use crate::assembly::{Assembly, Decoder, Found, Item, status};
 use crate::devices::Devices;
 use crate::input::Input;
-use crate::lines::{Lines, MOST_LINE_BYTES, Passed};
+use crate::lines::{Lines, MOST_LINE_BYTES, Passed, is_spreadsheet_error};
 use crate::reorder::{Reorder, WINDOW};
 use crate::words::{quote, scaled};
 use crate::{Format, TraceOptions};
@@ -45,15 +45,24 @@ fn looks_like_data(line: &[u8]) -> bool {
 impl Rows {
     fn new(input: Input, format: Format, options: &TraceOptions) -> Result<Self> {
         let (mut lines, mut passed) = (Lines::new(input, MOST_LINE_BYTES), Passed::default());
-        let mut commented = 0;
+        let (mut commented, mut named, mut is_pending) = (0, None, false);
         let mut layout = loop {
-            if !lines.advance_past(|text| commented += u64::from(looks_like_data(text)))? {
+            let see_comment = |text: &[u8]| {
+                commented += u64::from(looks_like_data(text));
+                // NumPy writes the header as a comment.
+                named = Layout::of_line(format, &text[1..]).filter(|l| l.is_named).or(named.take());
+            };
+            if !lines.advance_past(see_comment)? {
                 let csv = "; it needs a header with the columns op, offset and length";
                 let need = if format == Format::Csv { csv } else { "" };
                 return Err(Error::invalid(format_args!("no line is a row of {format}{need}")));
             }
-            match Layout::of_line(format, lines.line()) {
-                Some(layout) => break layout,
+            match Layout::of_line(format, lines.indented_line()) {
+                Some(layout) if layout.is_named => break layout,
+                Some(layout) => {
+                    is_pending = true;
+                    break named.unwrap_or(layout);
+                }
                 // SYSTOR has rows without an operation, which do not show the layout.
                 None if looks_like_data(lines.line()) && !is_untyped(format, lines.line()) => {
                     let cause = format!("{} is not a row of {format}", quote(lines.line()));
@@ -65,7 +74,7 @@ impl Rows {
         layout.settle(options.time_unit).map_err(|error| lines.locate(error))?;
         Ok(Self {
             lines,
-            is_pending: !layout.is_named,
+            is_pending,
             is_drained: false,
             last_place: layout.last_place(),
             layout,
@@ -93,7 +102,7 @@ impl Rows {
                 self.is_drained = true;
             } else if let Err(error) = self.take_line(sorted) {
                 // Files that were joined repeat their header.
-                match Layout::of_line(self.layout.format, self.lines.line()) {
+                match Layout::of_line(self.layout.format, self.lines.indented_line()) {
                     Some(again) if again.is_named && again.is_like(&self.layout) => {}
                     _ => self.passed.refuse(&self.lines, error)?,
                 }
@@ -105,12 +114,24 @@ impl Rows {
     #[inline]
     fn take_line(&mut self, sorted: &mut Reorder<Row>) -> Result<()> {
         let (layout, line) = (&self.layout, self.lines.line());
+        if line[0] == b'#' && is_spreadsheet_error(line) {
+            return Err(Error::invalid(
+                "a spreadsheet has put an error in place of its first cell",
+            ));
+        }
         // With tabs, the space before a line is its empty cells.
         let line = if layout.delimiter == b'\t' { self.lines.indented_line() } else { line };
         self.cells.split(line, layout.delimiter)?;
         let text = RowText { layout, cells: &self.cells, line };
         if text.cell(Role::Op).is_empty() {
             if self.cells.filled_len() == 0 {
+                return Ok(());
+            }
+            if self.cells.filled_len() == 1
+                && !line.iter().any(u8::is_ascii_digit)
+                && layout.place(Role::Op) != 0
+            {
+                self.passed.pass(&self.lines);
                 return Ok(());
             }
             if layout.format == Format::Systor && self.cells.len() == layout.width {

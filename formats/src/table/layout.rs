@@ -218,7 +218,7 @@ impl Layout {
         };
         let fits = |(&(_, role), &cell): (&(&str, Role), &&[u8])| match (role, self.format) {
             (Role::Op, Format::Msr) => is_one_of(cell, &["read", "write"]),
-            (Role::Op, Format::Tencent) => is_one_of(cell, &["0", "1"]),
+            (Role::Op, Format::Tencent) => is_one_of(cell, &["0", "1", "0.0", "1.0"]),
             (Role::Op, _) => is_one_of(cell, &["r", "w"]),
             (Role::Host, _) => true,
             _ => is_numeric(cell),

@@ -38,6 +38,7 @@ pub(super) struct RowText<'a> {
 fn op_by_name(cell: &[u8]) -> Result<Result<OpKind, What>> {
     let name = String::from_utf8_lossy(cell).trim().to_lowercase().replace([' ', '-'], "_");
     Ok(Ok(match name.as_str() {
+        "" => return Err(Error::invalid("the operation is missing")),
         "r" => OpKind::Read,
         "w" => OpKind::Write,
         "sync" => OpKind::Flush,
@@ -185,8 +186,12 @@ impl RowText<'_> {
             )));
         }
         let op = match (self.cell(Role::Op), layout.format) {
-            (b"R" | b"r" | b"Read" | b"read", _) | (b"0", Format::Tencent) => Ok(OpKind::Read),
-            (b"W" | b"w" | b"Write" | b"write", _) | (b"1", Format::Tencent) => Ok(OpKind::Write),
+            (b"R" | b"r" | b"Read" | b"read", _) | (b"0" | b"0.0", Format::Tencent) => {
+                Ok(OpKind::Read)
+            }
+            (b"W" | b"w" | b"Write" | b"write", _) | (b"1" | b"1.0", Format::Tencent) => {
+                Ok(OpKind::Write)
+            }
             (cell, _) => op_by_name(cell)?,
         };
         Ok(Row {
