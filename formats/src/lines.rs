@@ -4,10 +4,13 @@ use std::io::Read;
 use std::ops::Range;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use iolog::{Error, Result, limits};
+use iolog::{End, Error, Result, limits};
 
 use crate::input::Input;
+use crate::words::quote;
 
+/// The longest line of a format whose lines hold no payloads.
+pub(crate) const MOST_LINE_BYTES: u64 = 64 << 10;
 const READ_BYTES: usize = 64 << 10;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -46,7 +49,13 @@ fn trim(line: &[u8]) -> Range<usize> {
 #[inline]
 fn has_content(line: &[u8]) -> bool {
     // DOS ends a file with Ctrl-Z.
-    !matches!(line, [] | [b'#', ..] | [0x1a])
+    !matches!(line, [] | [b'#', ..] | [0x1a]) || is_spreadsheet_error(line)
+}
+
+/// Whether it begins with what a spreadsheet puts in place of a number, which is no comment.
+pub(crate) fn is_spreadsheet_error(line: &[u8]) -> bool {
+    let errors = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+    errors.iter().any(|error| line.starts_with(error.as_bytes()))
 }
 
 /// Gives the lines that have content, and knows their numbers.
@@ -57,6 +66,8 @@ pub(crate) struct Lines {
     unread: Range<usize>,
     /// The current line, without the space around it.
     line: Range<usize>,
+    /// Where the space before it begins.
+    indent_start: usize,
     number: u64,
     most_bytes: u64,
     has_newline: bool,
@@ -73,6 +84,7 @@ impl Lines {
             buffer: Vec::new(),
             unread: 0..0,
             line: 0..0,
+            indent_start: 0,
             number: 0,
             most_bytes,
             has_newline: true,
@@ -91,14 +103,14 @@ impl Lines {
     pub(crate) fn advance_past(&mut self, mut see_comment: impl FnMut(&[u8])) -> Result<bool> {
         loop {
             self.number += 1;
-            self.line = 0..0;
+            (self.line, self.indent_start) = (0..0, 0);
             let whole = self.read_line().map_err(|error| self.locate(error))?;
             let inner = trim(&self.buffer[whole.clone()]);
             self.ends_in_space = inner.end < whole.len();
             let line = whole.start + inner.start..whole.start + inner.end;
             match &self.buffer[line.clone()] {
                 text if has_content(text) => {
-                    self.line = line;
+                    (self.line, self.indent_start) = (line, whole.start);
                     return Ok(true);
                 }
                 comment @ [b'#', ..] => see_comment(comment),
@@ -160,6 +172,12 @@ impl Lines {
         &self.buffer[self.line.clone()]
     }
 
+    /// The current line with the space before it.
+    pub(crate) fn indented_line(&self) -> &[u8] {
+        let line = &self.buffer[self.indent_start..self.line.end];
+        line.strip_prefix(UTF8_MARK).unwrap_or(line)
+    }
+
     /// False only for a last line, which a killed writer may then have cut anywhere.
     pub(crate) fn has_newline(&self) -> bool {
         self.has_newline
@@ -174,6 +192,45 @@ impl Lines {
     #[cold]
     pub(crate) fn locate(&self, error: Error) -> Error {
         error.at(format_args!("line {}", self.number))
+    }
+}
+
+/// The lines that were not read as data, of which the user must hear.
+#[derive(Default)]
+pub(crate) struct Passed {
+    count: u64,
+    first: String,
+    torn: Option<Error>,
+}
+
+impl Passed {
+    /// Passes over the current line.
+    #[cold]
+    pub(crate) fn pass(&mut self, lines: &Lines) {
+        if self.count == 0 {
+            self.first = format!("line {}, {}", lines.number, quote(lines.line()));
+        }
+        self.count += 1;
+    }
+
+    /// Fails at the current line, unless it is a last line that its writer did not finish.
+    #[cold]
+    pub(crate) fn refuse(&mut self, lines: &Lines, error: Error) -> Result<()> {
+        if lines.has_newline {
+            return Err(lines.locate(error));
+        }
+        self.torn = Some(lines.locate(error));
+        Ok(())
+    }
+
+    pub(crate) fn finish(&self, warnings: &mut Vec<String>) -> End {
+        if self.count > 0 {
+            let Self { count, first, .. } = self;
+            warnings.push(format!("left out lines that are not requests, from {first}: {count}"));
+        }
+        let Some(error) = &self.torn else { return End::Clean };
+        warnings.push(format!("{error}; it is the last and has no newline, so it was left out"));
+        End::CutOff
     }
 }
 

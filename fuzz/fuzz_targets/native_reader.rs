@@ -33,7 +33,11 @@ fn framed(input: &[u8]) -> Option<Vec<u8>> {
     let (events, payloads) = body.split_at(body.len() - usize::from(*split).min(body.len()));
     for (section, more_bytes) in [(events, 0), (payloads, u32::from(*plain))] {
         let stored_bytes = section.len() as u32;
-        log.extend([stored_bytes, stored_bytes + more_bytes, crc32fast::hash(section)].map(u32::to_le_bytes).concat());
+        log.extend(
+            [stored_bytes, stored_bytes + more_bytes, crc32fast::hash(section)]
+                .map(u32::to_le_bytes)
+                .concat(),
+        );
     }
     log.extend(crc32fast::hash(&log[at..]).to_le_bytes());
     Some([&log, body].concat())

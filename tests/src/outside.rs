@@ -20,7 +20,9 @@ pub fn can_run(is_met: bool, need: &str) -> bool {
         assert!(std::env::var_os("CI").is_none(), "CI must provide {need}");
         // Past the harness, which hides what a passing test prints.
         let test = std::thread::current().name().unwrap_or("a benchmark").to_owned();
-        writeln!(std::io::stderr(), "skipped {test}: it needs {need}").unwrap();
+        std::io::stderr()
+            .write_all(format!("skipped {test}: it needs {need}\n").as_bytes())
+            .unwrap();
     }
     is_met
 }

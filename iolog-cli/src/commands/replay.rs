@@ -116,6 +116,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let (trace, name) = (arguments.log.open()?, arguments.image.image.as_path());
     trace.refuse_as_output(name)?;
     arguments.record.as_ref().map(|record| trace.refuse_as_output(record)).transpose()?;
+    if let Some((level, other)) = trace.level().zip(trace.other_level()) {
+        console::tell(
+            "note",
+            format_args!(
+                "this is the trace at {level} level, and --level {other} has the other; device level includes the old device's merging and FUA emulation"
+            ),
+        );
+    }
     let image_options =
         arguments.image.options().read_only(arguments.read_only).direct(arguments.direct);
     // Opened before the scan, so that a wrong or busy image is refused at once.
