@@ -11,10 +11,28 @@ pub(crate) fn quote(text: &[u8]) -> String {
     format!("\"{}\"", Plain(format_args!("{:.100}", String::from_utf8_lossy(text))))
 }
 
+#[inline(always)]
+fn eight_digits(text: &[u8; 8]) -> Option<u64> {
+    const ONES: u64 = u64::MAX / 255;
+    let digits = u64::from_le_bytes(*text) ^ (ONES * u64::from(b'0'));
+    if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
+        return None;
+    }
+    // Neighbours join into numbers of two digits, then four, then eight.
+    let twos = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours * 10_000 + (fours >> 32)) & 0xffff_ffff)
+}
+
 /// The digits at the front as a number, and how many they are. `None` for none or an overflow.
 #[inline(always)]
 pub(crate) fn leading_number(text: &[u8]) -> Option<(u64, usize)> {
     let (mut value, mut count) = (0u64, 0);
+    // Eight at a time where there are as many, since times and offsets are long.
+    while let Some(digits) = text[count..].first_chunk().and_then(eight_digits) {
+        value = value.wrapping_mul(100_000_000).wrapping_add(digits);
+        count += 8;
+    }
     while let Some(digit @ b'0'..=b'9') = text.get(count) {
         value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
         count += 1;
@@ -103,5 +121,24 @@ impl<'a> Words<'a> {
             return Ok(value);
         }
         Err(bad_number(what, self.word()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_end_at_any_byte_that_is_no_digit() {
+        for digits in [b"12345678909876543210", b"99999999999999999999"] {
+            for (length, byte) in
+                (0..=20).flat_map(|length| (0..=255u8).map(move |byte| (length, byte)))
+            {
+                let text = [&digits[..length], &[byte], b",1234567"].concat();
+                let count = length + usize::from(byte.is_ascii_digit());
+                let expected = str::from_utf8(&text[..count]).unwrap().parse().ok();
+                assert_eq!(leading_number(&text), expected.map(|value| (value, count)));
+            }
+        }
     }
 }

@@ -89,6 +89,7 @@ impl Footprint {
 }
 
 /// Goes back to the scheduler with a job's report.
+#[derive(Clone, Copy)]
 pub(crate) struct Ticket {
     slot: usize,
     due: Option<Instant>,

@@ -85,14 +85,8 @@ fn long_number(digits: &[u8]) -> Option<u64> {
 /// The first field as a number, and the fields after it.
 #[inline]
 pub(super) fn first_number(text: &[u8]) -> Option<(u64, &[u8])> {
-    let (mut value, mut count) = (0u64, 0);
-    while let Some(digit @ b'0'..=b'9') = text.get(count) {
-        value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
-        count += 1;
-    }
-    let (digits, rest) = text.split_at(count);
-    let value = if count < LONG_DIGITS { value } else { long_number(digits)? };
-    (count > 0 && rest.first()?.is_ascii_whitespace()).then(|| (value, rest.trim_ascii_start()))
+    let (value, count) = crate::words::leading_number(text)?;
+    text.get(count)?.is_ascii_whitespace().then(|| (value, text[count..].trim_ascii_start()))
 }
 
 /// The fields before the last, and the last as a number.

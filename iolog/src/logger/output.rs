@@ -93,7 +93,8 @@ impl Output {
         Ok(true)
     }
 
-    #[inline]
+    /// All of this is inlined, because each return that follows a system call is mispredicted.
+    #[inline(always)]
     pub(super) fn write(&mut self, frame: &FrameBuilder) -> Result<()> {
         if self.rotation.is_some() {
             self.rotate_before(frame).inspect_err(|error| self.failure = Some(error.clone()))?;
@@ -101,9 +102,12 @@ impl Output {
         self.append(frame)
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, frame: &FrameBuilder) -> Result<()> {
-        self.guarded(|frames, out| frames.write(out, frame).and_then(|()| out.flush()))
+        self.guarded(
+            #[inline(always)]
+            |frames, out| frames.write(out, frame).and_then(|()| out.flush()),
+        )
     }
 
     /// Begins a new segment if this one is full.
@@ -163,7 +167,7 @@ impl Output {
     }
 
     /// Runs `write` after the header is out. A writer that fails or panics is never used again.
-    #[inline]
+    #[inline(always)]
     fn guarded(
         &mut self,
         write: impl FnOnce(&mut FramesOut, &mut dyn Write) -> std::io::Result<()>,
@@ -171,17 +175,20 @@ impl Output {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let attempt = AssertUnwindSafe(|| {
-            let out: &mut dyn Write = match &mut self.target {
-                Target::File(file) => &mut &file.file,
-                Target::Stream(stream) => stream,
-            };
-            let frames = match &mut self.frames {
-                Some(frames) => frames,
-                None => self.frames.insert(FramesOut::begin(out, &self.header)?),
-            };
-            Ok(write(frames, out)?)
-        });
+        let attempt = AssertUnwindSafe(
+            #[inline(always)]
+            || {
+                let out: &mut dyn Write = match &mut self.target {
+                    Target::File(file) => &mut &file.file,
+                    Target::Stream(stream) => stream,
+                };
+                let frames = match &mut self.frames {
+                    Some(frames) => frames,
+                    None => self.frames.insert(FramesOut::begin(out, &self.header)?),
+                };
+                Ok(write(frames, out)?)
+            },
+        );
         panic::catch_unwind(attempt).unwrap_or_else(|_| Err(panicked())).map_err(|error| {
             let error = match &self.target {
                 Target::File(file) => {

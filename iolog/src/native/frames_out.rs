@@ -55,6 +55,7 @@ impl FramesOut {
     }
 
     /// Writes a frame, unless it is empty.
+    #[inline(always)]
     pub(crate) fn write(&mut self, out: &mut dyn Write, frame: &FrameBuilder) -> io::Result<()> {
         if frame.event_count() == 0 {
             return Ok(());
@@ -77,7 +78,7 @@ impl FramesOut {
         self.write_sections(out, head, &self.index.encode(), &self.written_bytes.to_le_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_sections(
         &mut self,
         out: &mut dyn Write,

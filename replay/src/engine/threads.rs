@@ -9,8 +9,9 @@ use iolog::{Error, Result};
 
 use super::clock;
 use crate::buffer::Buffer;
-use crate::execute::Executor;
-use crate::schedule::{Next, Scheduler};
+use crate::execute::{Executor, Report};
+use crate::job::{Action, Job};
+use crate::schedule::{Next, Scheduler, Ticket};
 
 struct State<'a, 'b> {
     scheduler: &'a mut Scheduler<'b>,
@@ -23,6 +24,8 @@ struct State<'a, 'b> {
 struct Pool<'a, 'b> {
     state: Mutex<State<'a, 'b>>,
     wake: Condvar,
+    /// Held by a thread with several jobs while it does those that write.
+    writing: Mutex<()>,
 }
 
 pub(super) fn drive(
@@ -33,7 +36,7 @@ pub(super) fn drive(
 ) -> Result<()> {
     let stop = scheduler.control.stop_flag();
     let state = State { scheduler, has_watcher: false, is_waking: false, idle_threads: 0 };
-    let pool = Pool { state: Mutex::new(state), wake: Condvar::new() };
+    let pool = Pool { state: Mutex::new(state), wake: Condvar::new(), writing: Mutex::new(()) };
     std::thread::scope(|scope| {
         // Held so that the clock does not start while threads are still being made.
         let gate = pool.lock();
@@ -81,11 +84,13 @@ impl<'a, 'b> Pool<'a, 'b> {
                     if wake {
                         self.wake.notify_one();
                     }
-                    reports.extend(jobs.iter().map(|(job, _)| executor.execute(job, &mut scratch)));
+                    self.execute(executor, &jobs, &mut scratch, &mut reports);
                     state = self.lock();
-                    for ((job, ticket), report) in jobs.drain(..).zip(reports.drain(..)) {
-                        state.scheduler.finish(&job, ticket, report);
+                    for (index, report) in reports.drain(..) {
+                        let (job, ticket) = &jobs[index];
+                        state.scheduler.finish(job, *ticket, report);
                     }
+                    jobs.clear();
                 }
                 Next::WaitUntil(due) if !state.has_watcher => {
                     state = self.watch(state, || clock::approach(due))
@@ -103,6 +108,30 @@ impl<'a, 'b> Pool<'a, 'b> {
                 Next::Done => return self.wake.notify_all(),
             }
         }
+    }
+
+    /// A file takes one write at a time. So a thread that finds another writing does its reads first.
+    #[inline]
+    fn execute(
+        &self,
+        executor: &Executor<'_>,
+        jobs: &[(Job, Ticket)],
+        scratch: &mut Buffer,
+        reports: &mut Vec<(usize, Report)>,
+    ) {
+        let mut execute_all = |writes: bool| {
+            let chosen = jobs
+                .iter()
+                .enumerate()
+                .filter(|(_, (job, _))| matches!(job.action, Action::Write(..)) == writes);
+            reports.extend(chosen.map(|(index, (job, _))| (index, executor.execute(job, scratch))));
+        };
+        let turn = (jobs.len() > 1).then(|| self.writing.try_lock().ok()).flatten();
+        let writes_first = turn.is_some();
+        execute_all(writes_first);
+        drop(turn);
+        let _turn = (jobs.len() > 1 && !writes_first).then(|| self.writing.try_lock());
+        execute_all(!writes_first);
     }
 
     fn watch<'s>(
