@@ -88,6 +88,7 @@ impl Conversion {
             }
         }
         self.window.finish()?;
+        source.stop_early()?;
         let mut warnings = source.take_warnings();
         if self.window.is_closed() && has_completions && copier.open_changes > 0 {
             let count = copier.open_changes;

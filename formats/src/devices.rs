@@ -19,6 +19,7 @@ pub(crate) struct Devices {
     was_asked_for: bool,
     chosen: Option<Vec<u8>>,
     chosen_requests: u64,
+    name_bytes: u64,
     other_requests: BTreeMap<Vec<u8>, u64>,
 }
 
@@ -29,6 +30,7 @@ impl Devices {
             was_asked_for: wanted.is_some(),
             chosen: wanted.map(|name| name.as_bytes().to_vec()),
             chosen_requests: 0,
+            name_bytes: 0,
             other_requests: BTreeMap::new(),
         }
     }
@@ -62,6 +64,8 @@ impl Devices {
             limits::check(name.len() as u64, MOST_NAME_BYTES, "bytes in a device's name")?;
             let count = self.other_requests.len() as u64 + 1;
             limits::check(count, MOST_DEVICES, "devices in one log")?;
+            self.name_bytes += name.len() as u64;
+            limits::check(self.name_bytes, 4 << 20, "bytes in the names of devices")?;
             self.other_requests.insert(name.to_vec(), more);
         }
         Ok(())
@@ -104,7 +108,10 @@ fn list<'a>(devices: impl Iterator<Item = (&'a [u8], u64)>) -> String {
     devices.sort_by_key(|&(name, requests)| (std::cmp::Reverse(requests), name));
     let describe = |&(name, requests): &(&[u8], u64)| {
         let plural = if requests == 1 { "" } else { "s" };
-        format!("{} ({requests} request{plural})", Plain(String::from_utf8_lossy(name)))
+        format!(
+            "{} ({requests} request{plural})",
+            Plain(format_args!("{:.300}", String::from_utf8_lossy(name)))
+        )
     };
     let mut parts: Vec<_> = devices.iter().take(LISTED_DEVICES).map(describe).collect();
     if devices.len() > LISTED_DEVICES {

@@ -111,6 +111,8 @@ impl Format {
             "vdiolog" => Some(Self::Vdiolog),
             "csv" => Some(Self::Csv),
             "perfetto" => Some(Self::Perfetto),
+            cpu if cpu.parse::<u32>().is_ok() => Self::of_extension(&path.with_extension(""))
+                .filter(|&format| format == Self::Blktrace),
             _ => None,
         }
     }

@@ -125,7 +125,18 @@ fn field(words: &mut Words<'_>, key: &str) -> Result<u64> {
 impl State {
     #[inline]
     fn take(&mut self, unix_ns: u64, mut words: Words<'_>, found: &mut Found) -> Result<()> {
-        let Some(connection) = words.word().strip_prefix(b"connection=") else { return Ok(()) };
+        let Some(connection) = words.word().strip_prefix(b"connection=") else {
+            let is_request =
+                words.rest().windows(7).any(|key| key == b"offset=" || key == b"return=")
+                    && words.rest().windows(4).any(|key| key == b" id=");
+            // The reply to Preconnect has an id and no connection.
+            let is_before_export = words.0.starts_with(b" id=");
+            return if is_request && !is_before_export {
+                Err(Error::invalid("it names no connection"))
+            } else {
+                Ok(())
+            };
+        };
         let queue = u32::try_from(value("connection", connection)?);
         let queue = queue.map_err(|_| bad_number("connection", connection))?;
         let action = words.word();

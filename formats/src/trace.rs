@@ -17,7 +17,7 @@ use crate::{FioWait, Format, Level, TimeUnit};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TraceOptions {
-    format: Option<Format>,
+    pub(crate) format: Option<Format>,
     spool: bool,
     pub(crate) device: Option<String>,
     pub(crate) fio_wait: FioWait,
@@ -190,6 +190,7 @@ impl TraceOptions {
             format: Format::Native,
             source,
             told_of_end: false,
+            is_left_unread: false,
         })
     }
 
@@ -198,7 +199,14 @@ impl TraceOptions {
             .recognise(&origin, raw)
             .and_then(|(format, input)| Ok((format, format.reader(input, self)?)));
         let (format, source) = opened.map_err(|error| origin.explain(error))?;
-        Ok(Trace { options: self.clone(), origin, format, source, told_of_end: false })
+        Ok(Trace {
+            options: self.clone(),
+            origin,
+            format,
+            source,
+            told_of_end: false,
+            is_left_unread: false,
+        })
     }
 }
 
@@ -292,6 +300,7 @@ pub struct Trace {
     format: Format,
     source: Box<dyn Source + Send>,
     told_of_end: bool,
+    is_left_unread: bool,
 }
 
 impl Trace {
@@ -384,7 +393,14 @@ impl Source for Trace {
 
     fn take_warnings(&mut self) -> Vec<String> {
         let mut warnings = self.source.take_warnings();
-        if self.end() == Some(End::CutOff) && !std::mem::replace(&mut self.told_of_end, true) {
+        if std::mem::take(&mut self.is_left_unread) {
+            warnings.push("the pipe was not read to its end, where other disks and lines that were left out are reported".into());
+        }
+        if self.end().is_some() && !self.told_of_end {
+            warnings.extend(self.origin.parts.as_ref().and_then(Parts::missing));
+        }
+        let has_ended = self.end().is_some();
+        if !std::mem::replace(&mut self.told_of_end, has_ended) && self.end() == Some(End::CutOff) {
             warnings.push(
                 "the log is cut off, as when its writer is killed; all that is whole was read"
                     .into(),
@@ -395,5 +411,17 @@ impl Source for Trace {
 
     fn skip_payloads(&mut self) {
         self.source.skip_payloads();
+    }
+
+    fn stop_early(&mut self) -> Result<()> {
+        if self.end().is_some()
+            || matches!(self.format, Format::Native | Format::Jsonl | Format::LogWrites)
+        {
+            return Ok(());
+        }
+        // A pipe may never end.
+        self.is_left_unread = !self.can_reopen();
+        while !self.is_left_unread && self.next_event()?.is_some() {}
+        Ok(())
     }
 }

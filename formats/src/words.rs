@@ -4,6 +4,8 @@ use iolog::Error;
 
 use crate::Plain;
 
+/// What the message says of a number such as `1.28E+17`.
+pub(crate) const SCIENTIFIC: &str = "is in scientific notation";
 pub(crate) const SECOND_NS: u64 = 1_000_000_000;
 
 /// Text from a trace, fit for a message.
@@ -77,8 +79,11 @@ pub(crate) fn bad_number(what: &str, text: &[u8]) -> Error {
         [] => return Error::invalid(format_args!("the {what} is missing")),
         [b'-', ..] if is_float => "is negative",
         _ if is_float && text.iter().any(|byte| matches!(byte, b'e' | b'E')) => {
-            "is in scientific notation, so a spreadsheet may have dropped digits; \
-             use the original file, or save the column as text"
+            return Error::invalid(format_args!(
+                "the {what} {} {SCIENTIFIC}, so a spreadsheet may have dropped digits; \
+ use the original file, or save the column as text",
+                quote(text)
+            ));
         }
         _ => "is not a plain decimal number in range; write digits only, with no separators",
     };

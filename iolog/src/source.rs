@@ -33,6 +33,12 @@ pub trait Source {
 
     /// Says that payloads are not needed. The source may then neither give nor check them.
     fn skip_payloads(&mut self) {}
+
+    /// Says that no more events are wanted. A source that can tell only at its end whether it was
+    /// read rightly, as one that may hold several disks, may read on and fail.
+    fn stop_early(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl<S: Source + ?Sized> Source for Box<S> {
@@ -55,6 +61,10 @@ impl<S: Source + ?Sized> Source for Box<S> {
 
     fn skip_payloads(&mut self) {
         (**self).skip_payloads();
+    }
+
+    fn stop_early(&mut self) -> Result<()> {
+        (**self).stop_early()
     }
 }
 

@@ -59,6 +59,7 @@ pub fn verify<S: Source>(
     until: Option<Point>,
 ) -> Result<Verification> {
     let writers = LastWriters::find(&mut source, Window::new(None, until))?;
+    source.stop_early()?;
     if writers.has_writes && !writers.has_payloads {
         return Err(Error::refused(
             "the log has neither data nor digests for its writes, so there is nothing to compare",

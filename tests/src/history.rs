@@ -86,6 +86,7 @@ impl History {
         let mut header = Header::default();
         header.disk_size_bytes = Some(shape.size_bytes);
         header.write_payload = Payload::Data;
+        header.metadata.push(("iolog.generate.seed".into(), seed.to_string()));
         header.read_payload = if rng.random() { Payload::Data } else { Payload::Digest };
         header.compression = if rng.random() { Compression::Lz4 } else { Compression::None };
         let blank = vec![0; shape.size_bytes as usize];

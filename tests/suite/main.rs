@@ -9,6 +9,7 @@ mod disks;
 mod faulty;
 mod format;
 mod formats_properties;
+mod formats_quiet;
 mod formats_rules;
 mod formats_samples;
 mod fuzzing;

@@ -116,3 +116,34 @@ fn ctrl_c_keeps_the_best_log_so_far() {
     shrinking.wait().status(130).says("8 of 16").says("stopped");
     assert_eq!(scratch.ok("iolog info small --json").json()["events"], 8);
 }
+
+#[test]
+fn no_read_is_invented_for_an_unknown_base_a_moved_end_or_a_gap() {
+    let scratch = scratch();
+    scratch.write("script", r#"$IOLOG dump "$1" | grep -q 'read ok.*data'"#);
+    let write = r#"start 1 write offset=0 data="AQ=="; complete 1"#;
+    for (lines, requests, data) in [
+        (format!(r#"{write}; start 2 read offset=0 length=1; complete 2 data="AQ==""#), 2, "01"),
+        (
+            format!(
+                r#"header disk_size=0 metadata=[["iolog.fuzz",""]]; {write}; start 2 read offset=0 length=9; complete 2 transferred=1 data="AQ==""#
+            ),
+            2,
+            "01",
+        ),
+        (
+            format!(r#"{write}; gap; start 2 read offset=0 length=1; complete 2 data="Ag==""#),
+            1,
+            "02",
+        ),
+    ] {
+        scratch.write("log", jsonl(&lines));
+        scratch
+            .ok("iolog shrink log -o small --force -- sh -c '! sh script $0' {}")
+            .says(&format!("{requests} of 2"));
+        assert!(
+            scratch.ok("iolog dump small").stdout.trim_end().ends_with(&format!("data {data}")),
+            "{lines}"
+        );
+    }
+}

@@ -31,6 +31,8 @@ pub(crate) struct Exporter<W> {
     has_completions: bool,
     time_ns: u64,
     sequence: u32,
+    /// Whether no record has yet shown the last gap.
+    ends_in_gap: bool,
     open: Pairing<Open>,
     pids: HashMap<u32, u32>,
     losses: Losses,
@@ -51,6 +53,7 @@ impl<W: Write> Exporter<W> {
             has_completions: header.ordering != iolog::Ordering::StartsOnly,
             time_ns: 0,
             sequence: 0,
+            ends_in_gap: false,
             open: Pairing::new(),
             pids: HashMap::new(),
             losses: Losses::new("blktrace"),
@@ -60,6 +63,7 @@ impl<W: Write> Exporter<W> {
     fn record(&mut self, action: u64, at: Extent, pid: u32, errno: u16, tail: &[u8]) -> Result<()> {
         let is_note = action & NOTE != 0;
         self.sequence = self.sequence.wrapping_add((!is_note).into());
+        self.ends_in_gap &= is_note;
         let fields: [&[u8]; 12] = [
             &(MAGIC | 7).to_le_bytes(),
             &(if is_note { 0 } else { self.sequence }).to_le_bytes(),
@@ -159,6 +163,7 @@ impl<W: Write> Sink for Exporter<W> {
             Body::Gap(gap) if self.sequence > 0 => {
                 let lost = gap.lost_events.unwrap_or(1).clamp(1, 1 << 20);
                 self.sequence = self.sequence.wrapping_add(lost as u32);
+                self.ends_in_gap = true;
             }
             Body::Gap(_) => self.losses.note(Loss::Gap),
             _ => self.losses.note(Loss::OtherEvent),
@@ -167,6 +172,7 @@ impl<W: Write> Sink for Exporter<W> {
     }
 
     fn finish(&mut self) -> Result<Vec<String>> {
+        self.losses.count(Loss::Gap, self.ends_in_gap);
         self.out.flush()?;
         Ok(self.losses.warnings())
     }

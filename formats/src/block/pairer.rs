@@ -211,6 +211,15 @@ impl Pairer {
                 self.pieces.remove(&key);
                 false
             }
+            // A repeat is not queued again.
+            Some(_)
+                if self
+                    .submitter(extent.offset_bytes)
+                    .is_some_and(|s| (s.0, s.1) == (kind, extent.offset_bytes))
+                    && kind != OpKind::Flush =>
+            {
+                false
+            }
             Some(_) => self.level == Level::Device && !self.has_requeues && !record.flushes_first,
             None => false,
         };

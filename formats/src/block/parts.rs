@@ -60,6 +60,13 @@ impl Parts {
         self.0.iter().map(|part| part.0.as_path())
     }
 
+    /// A warning if the CPU numbers have a hole.
+    pub(crate) fn missing(&self) -> Option<String> {
+        let cpus = self.paths().filter_map(|path| Some(split(path.file_name()?.to_str()?)?.1));
+        let (missing, _) = (0..).zip(cpus).find(|(expected, cpu)| expected != cpu)?;
+        Some(format!("the file for CPU {missing} is missing, so requests may be too"))
+    }
+
     /// Their size, unless some are gzipped and would be counted as they unpack.
     pub(crate) fn progress(&self) -> Result<Progress> {
         if self.paths().any(|path| path.extension().is_some_and(|end| end == "gz")) {

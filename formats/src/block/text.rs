@@ -151,6 +151,10 @@ fn event_of<'a>(finder: &Finder<'_>, line: &'a [u8]) -> Option<(&'a [u8], Step, 
                 b"block_rq_requeue" => Step::Requeue,
                 b"block_bio_queue" => Step::Queue,
                 b"block_bio_complete" => Step::CompleteBio,
+                b"block_rq_insert" | b"block_rq_error" | b"block_rq_merge" | b"block_rq_remap"
+                | b"block_rq_abort" => Step::Other,
+                // It would be a request, were it spelt right.
+                _ if name.starts_with(b"block_rq_") => return None,
                 _ => Step::Other,
             };
             return Some((front, step, words));

@@ -75,6 +75,10 @@ impl<W: Write> Exporter<W> {
 
     fn start(&mut self, start: &Start<'_>) -> Result<()> {
         let fua = if start.flags.fua { FUA } else { 0 };
+        if let Op::Write(extent) = start.op {
+            // A later resize to the old size would cut this off.
+            self.size_bytes = self.size_bytes.map(|size| size.max(extent.end_bytes()));
+        }
         let ranges = start.op.extents().to_vec();
         let mut entry =
             Entry { id: start.id, flags: fua, ranges, bytes: Vec::new(), obstacle: None };

@@ -41,6 +41,8 @@ impl<T: fmt::Display> fmt::Display for Cell<T> {
 pub(crate) struct Exporter<W> {
     out: W,
     is_paired: bool,
+    /// The last start's time and id.
+    last_start: Option<(u64, u64)>,
     rows: Outcomes<Row>,
     contexts: HashMap<u32, (Option<u32>, Option<Rc<str>>)>,
     losses: Losses,
@@ -52,6 +54,7 @@ impl<W: Write> Exporter<W> {
         Ok(Self {
             out,
             is_paired: header.ordering == Ordering::Paired,
+            last_start: None,
             rows: Outcomes::new(header.ordering),
             contexts: HashMap::new(),
             losses: Losses::new("CSV"),
@@ -74,6 +77,7 @@ impl<W: Write> Exporter<W> {
             Op::Discard([]) => vec![(Some(0), 0)],
             op => op.extents().iter().map(range).collect(),
         };
+        self.last_start = time_ns.map(|time_ns| (time_ns, start.id));
         self.losses.count(Loss::Split, ranges.len() > 1);
         let is_hidden = self.is_paired && time_ns.is_none() && self.rows.is_busy();
         self.losses.count(Loss::Own("overlaps of requests without times dropped"), is_hidden);
@@ -136,6 +140,13 @@ impl<W: Write> Sink for Exporter<W> {
                 let is_kept = self.rows.complete(event, complete) && complete.start.is_some();
                 self.losses.count(Loss::Completion, !is_kept);
                 self.losses.count_details(complete);
+                let is_tied = self
+                    .last_start
+                    .is_some_and(|(at_ns, id)| Some(at_ns) == time_ns && id != complete.id);
+                self.losses.count(
+                    Loss::Own("completions that will read as before a start at the same time"),
+                    is_tied,
+                );
             }
             Body::Mark(name) => {
                 let row =

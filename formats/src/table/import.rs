@@ -7,13 +7,13 @@ use iolog::{Context, End, Error, Header, Ordering, Result, Source, limits};
 
 use super::cells::{Cells, DELIMITERS};
 use super::layout::{Layout, Role};
-use super::row::{Row, RowText, What};
+use super::row::{Grouping, Row, RowText, What};
 use crate::assembly::{Assembly, Decoder, Found, Item, status};
 use crate::devices::Devices;
 use crate::input::Input;
 use crate::lines::{Lines, MOST_LINE_BYTES, Passed, is_spreadsheet_error};
 use crate::reorder::{Reorder, WINDOW};
-use crate::words::{quote, scaled};
+use crate::words::{SCIENTIFIC, quote, scaled};
 use crate::{Format, TraceOptions};
 
 const MOST_CONTEXTS: usize = 1 << 14;
@@ -34,6 +34,7 @@ struct Rows {
     untyped: u64,
     commented: u64,
     latest_ns: u64,
+    groupings: [Grouping; 2],
 }
 
 /// Whether a line before the table has the look of a row that went wrong.
@@ -46,6 +47,7 @@ impl Rows {
     fn new(input: Input, format: Format, options: &TraceOptions) -> Result<Self> {
         let (mut lines, mut passed) = (Lines::new(input, MOST_LINE_BYTES), Passed::default());
         let (mut commented, mut named, mut is_pending) = (0, None, false);
+        let mut unknown_header = Vec::new();
         let mut layout = loop {
             let see_comment = |text: &[u8]| {
                 commented += u64::from(looks_like_data(text));
@@ -60,6 +62,11 @@ impl Rows {
             match Layout::of_line(format, lines.indented_line()) {
                 Some(layout) if layout.is_named => break layout,
                 Some(layout) => {
+                    if named.is_none() {
+                        layout
+                            .check_header(&unknown_header, options.format.is_some())
+                            .map_err(|error| lines.locate(error))?;
+                    }
                     is_pending = true;
                     break named.unwrap_or(layout);
                 }
@@ -68,7 +75,10 @@ impl Rows {
                     let cause = format!("{} is not a row of {format}", quote(lines.line()));
                     return Err(lines.locate(Error::invalid(cause)));
                 }
-                None => passed.pass(&lines),
+                None => {
+                    unknown_header = lines.indented_line().to_vec();
+                    passed.pass(&lines);
+                }
             }
         };
         layout.settle(options.time_unit).map_err(|error| lines.locate(error))?;
@@ -86,6 +96,7 @@ impl Rows {
             untyped: 0,
             commented,
             latest_ns: 0,
+            groupings: Default::default(),
         })
     }
 
@@ -104,6 +115,10 @@ impl Rows {
                 // Files that were joined repeat their header.
                 match Layout::of_line(self.layout.format, self.lines.indented_line()) {
                     Some(again) if again.is_named && again.is_like(&self.layout) => {}
+                    // No cut leaves a number like that behind.
+                    _ if error.to_string().contains(SCIENTIFIC) => {
+                        return Err(self.lines.locate(error));
+                    }
                     _ => self.passed.refuse(&self.lines, error)?,
                 }
             }
@@ -140,6 +155,11 @@ impl Rows {
             }
         }
         let row = text.parse(self.block_bytes)?;
+        if layout.format == Format::Csv {
+            for (role, seen) in [Role::Time, Role::Duration].into_iter().zip(&mut self.groupings) {
+                seen.check(text.cell(role))?;
+            }
+        }
         // Tabs at a line's end are lost with the space there.
         if self.cells.len() <= self.last_place
             && !self.lines.has_newline()

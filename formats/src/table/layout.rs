@@ -231,6 +231,46 @@ impl Layout {
         is_data.then_some(self)
     }
 
+    /// Refuses to read by position under a header that says otherwise, or that is not understood
+    /// unless the user has named the format.
+    pub(super) fn check_header(&self, line: &[u8], is_asked_for: bool) -> Result<()> {
+        let (mut cells, columns) = (Cells::default(), columns(self.format));
+        let is_split = cells.split(line, self.delimiter).is_ok();
+        let row: Vec<_> = (0..cells.filled_len()).map(|at| cells.get(line, at)).collect();
+        if !is_split
+            || row.len() < columns.len()
+            || row.iter().any(|cell| cell.is_empty() || is_numeric(cell))
+        {
+            return Ok(());
+        }
+        let role_of = |cell: &[u8]| {
+            let name = String::from_utf8_lossy(cell)
+                .replace(|c: char| !c.is_alphanumeric(), "")
+                .to_lowercase();
+            columns
+                .iter()
+                .find(|column| column.0 == name)
+                .map(|column| column.1)
+                .or(csv_column(&name).map(|column| column.0))
+        };
+        let contradicts = row
+            .iter()
+            .zip(columns)
+            .any(|(cell, column)| role_of(cell).is_some_and(|role| role != column.1));
+        if is_asked_for && !contradicts {
+            return Ok(());
+        }
+        let names: Vec<_> = columns.iter().map(|column| column.0).collect();
+        Err(Error::invalid(format_args!(
+            "it looks like a row of {} ({}), but the header above is {}; name the columns op, offset, length and time_us, \
+         or if they do mean those, give --format {}",
+            self.format,
+            names.join(", "),
+            crate::words::quote(line),
+            self.format
+        )))
+    }
+
     /// Fills in the units that the table does not give.
     pub(super) fn settle(&mut self, unit: Option<TimeUnit>) -> Result<()> {
         if let Some(name) = &self.repeated {

@@ -206,3 +206,36 @@ impl RowText<'_> {
         })
     }
 }
+
+/// Tells a column of times with thousands separators from one with fractions: it has `999` and
+/// `1,234`, and nothing that only fractions would give.
+#[derive(Default)]
+pub(super) struct Grouping {
+    is_plain: bool,
+    has_small: bool,
+    has_grouped: bool,
+}
+
+impl Grouping {
+    #[inline]
+    pub(super) fn check(&mut self, cell: &[u8]) -> Result<()> {
+        match cell {
+            _ if self.is_plain => return Ok(()),
+            [] => {}
+            [whole @ .., b'.' | b',', _, _, _]
+                if matches!(whole, [b'1'..=b'9', ..]) && whole.len() < 4 =>
+            {
+                self.has_grouped = true
+            }
+            _ if cell.len() < 4 && number(cell).is_some() => self.has_small |= cell != b"0",
+            _ => self.is_plain = true,
+        }
+        if self.has_small && self.has_grouped {
+            return Err(Error::invalid(format_args!(
+                "with {}, its column may have thousands separators or fractions; write all its times with as many decimals",
+                quote(cell)
+            )));
+        }
+        Ok(())
+    }
+}

@@ -91,6 +91,10 @@ impl<W: Write> Exporter<W> {
     fn start(&mut self, start: &Start<'_>) -> Result<()> {
         // VirtualBox replays only synchronous requests, which those of a serial log can be.
         let is_async = start.flags.asynchronous && self.ordering == Ordering::Paired;
+        if let Op::Write(extent) = start.op {
+            // A later resize to the old size would cut this off.
+            self.size_bytes = self.size_bytes.map(|size| size.max(extent.end_bytes()));
+        }
         let first_id = self.next_id;
         match (start.op, start.content) {
             (Op::Write(extent), Content::Data(data)) if self.has_write_data => {
@@ -177,6 +181,12 @@ impl<W: Write> Sink for Exporter<W> {
         match &event.body {
             Body::Start(start) => self.start(start)?,
             Body::Complete(complete) => self.complete(complete, event.duration_ns())?,
+            Body::Gap(_) if self.has_write_data => {
+                return Err(Error::refused(format_args!(
+                    "events were lost at event {}, so VDIOLOG would give a wrong image; --payloads none exports the requests alone",
+                    event.number
+                )));
+            }
             Body::Gap(_) => self.losses.note(Loss::Gap),
             _ => self.losses.note(Loss::OtherEvent),
         }

@@ -72,6 +72,11 @@ pub(super) fn write_out(
     format: Option<Format>,
     force: bool,
 ) -> Result<Vec<String>> {
+    if out.extension().is_some_and(|extension| extension == "gz") {
+        return Err(Error::invalid(
+            "the output is never gzipped; write to - and pipe that to gzip",
+        ));
+    }
     let format = format.or(Format::of_extension(out)).unwrap_or(Format::Native);
     if out == "-" && !format.is_text() && std::io::stdout().is_terminal() {
         return Err(Error::refused(format_args!(

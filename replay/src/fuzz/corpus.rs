@@ -37,6 +37,6 @@ pub fn seeds(
             }
         }
     }
-    window.finish()?;
+    window.finish().and_then(|()| source.stop_early())?;
     if seed.is_empty() { Ok(()) } else { keep(&seed) }
 }

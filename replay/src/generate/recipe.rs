@@ -92,7 +92,7 @@ impl Recipe {
         Self { mix: mix.to_vec(), ..self }
     }
 
-    /// The lengths, each with its weight. Offsets are multiples of the shortest.
+    /// The lengths, each with its weight. Random offsets are multiples of the shortest.
     pub fn lengths_bytes(self, lengths: &[(u64, u32)]) -> Self {
         Self { lengths: lengths.to_vec(), ..self }
     }

@@ -143,6 +143,9 @@ impl Planner {
             events += 1;
         }
         self.options.window.finish()?;
+        if scanned_events.is_none() {
+            source.stop_early()?;
+        }
         self.gate.end_survey(true);
         while let Some(held) = self.held.pop_front() {
             self.release(held.waiting, Some(Outcome::Unfinished), Borrowed::default())?;

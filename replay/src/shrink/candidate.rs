@@ -2,9 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use iolog::{Body, Content, Event, Extent, Op, Result, Sink, Start, Writer};
+use iolog::{
+    Body, Content, Event, Extent, Op, OpKind, Ordering, RangeMap, Result, Sink, Start, Writer,
+};
 
 use super::original::{Item, Kept, Line, Original, Request, Writers};
+use crate::certainty::Certainty;
 use crate::job::Action;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,14 +63,23 @@ impl Candidate {
             choices.keys().filter_map(|item| chosen(item)?.1.flags.origin).collect();
         let (mut writer, mut writers) =
             (Writer::new(Vec::new(), &original.header)?, Writers::new(&original.header));
-        for (time_ns, line) in &original.lines {
+        let (mut certainty, mut open) = (Certainty::new(true), HashMap::new());
+        for (number, (time_ns, line)) in (0..).zip(&original.lines) {
             let payload;
             let body = match line {
                 Line::Start(item) => {
                     let Some((choice, request)) = chosen(item) else { continue };
                     let op = choice.op(request);
-                    if !writers.start(&op) && request.did_fit {
+                    let fits = writers.start(&op);
+                    // A read that met the end must meet it in the same place.
+                    let moves_end = !request.did_fit
+                        && op.kind() == OpKind::Read
+                        && writers.size_bytes != request.disk_size_bytes;
+                    if (!fits && request.did_fit) || moves_end {
                         return Ok(None);
+                    }
+                    if original.header.ordering != Ordering::StartsOnly {
+                        open.insert(*item, certainty.start(number, &op).0);
                     }
                     let content = match (&request.action, &request.payload) {
                         (Action::Write(whole, _), Kept::Data(data)) => {
@@ -84,6 +96,7 @@ impl Candidate {
                     else {
                         continue;
                     };
+                    let Some(open) = open.remove(item) else { continue };
                     writers.complete(*item, &choice.op(request), &complete);
                     if let Action::Read(whole, _) = request.action {
                         let moved = |extent: Extent| {
@@ -92,7 +105,13 @@ impl Candidate {
                                 complete.transferred_bytes.unwrap_or(extent.length_bytes),
                             )
                         };
+                        let mut defined = RangeMap::new();
+                        certainty
+                            .defined_for(&open, moved(choice.extents[0]))
+                            .into_iter()
+                            .for_each(|run| defined.insert(run, ()));
                         payload = Reread {
+                            defined,
                             original,
                             writers: &writers,
                             read: request,
@@ -105,6 +124,7 @@ impl Candidate {
                             _ => Content::None,
                         };
                     }
+                    certainty.complete(&open, number, request.effect(&complete));
                     Body::Complete(complete)
                 }
                 Line::Mark(item) => match &original.items[*item] {
@@ -114,7 +134,10 @@ impl Candidate {
                 Line::Context(context) if !origins.contains(&context.id) => continue,
                 Line::Context(context) => Body::Context(context),
                 // It stays, because reads after it may be of bytes that the log cannot account for.
-                Line::Gap(gap) => Body::Gap(*gap),
+                Line::Gap(gap) => {
+                    certainty.forget(number);
+                    Body::Gap(*gap)
+                }
                 Line::Exit(exit) => Body::Exit(*exit),
             };
             writer.write_event(&Event::new(*time_ns, body))?;
@@ -131,6 +154,8 @@ struct Reread<'a> {
     read: &'a Request,
     /// What its payload covers.
     recorded: Extent,
+    /// Elsewhere it could have returned anything, so what it recorded stands.
+    defined: RangeMap<()>,
 }
 
 impl Reread<'_> {
@@ -156,14 +181,15 @@ impl Reread<'_> {
         }
     }
 
-    /// Each run of `extent` with its last writer now, and whether it had that one in the recording.
+    /// Each run of `extent` with its last writer now, and whether what was recorded stands there.
     fn runs(&self, extent: Extent) -> impl Iterator<Item = (Extent, Option<usize>, bool)> {
-        self.writers.last.cover(extent).flat_map(|(run, writer)| {
+        self.writers.last.cover(extent).flat_map(move |(run, writer)| {
             let writer = writer.copied();
-            self.read
-                .sources
-                .cover(run)
-                .map(move |(part, then)| (part, writer, then == Some(&writer)))
+            self.read.sources.cover(run).flat_map(move |(part, then)| {
+                self.defined.cover(part).map(move |(piece, now)| {
+                    (piece, writer, now.is_none() || then == Some(&writer))
+                })
+            })
         })
     }
 

@@ -7,7 +7,6 @@ use iolog::{
 
 use crate::certainty::{Certainty, Effect};
 use crate::job::Action;
-use crate::survey::Outcome;
 
 /// An owned [`Content`].
 pub(super) enum Kept {
@@ -35,6 +34,7 @@ pub(super) struct Request {
     pub(super) payload: Kept,
     /// Whether it lay within the disk.
     pub(super) did_fit: bool,
+    pub(super) disk_size_bytes: Option<u64>,
     /// For a read: the bytes that the recording defines, each with the item that last changed it.
     pub(super) sources: RangeMap<Option<usize>>,
 }
@@ -88,7 +88,7 @@ pub(super) struct Original {
 /// Follows a disk's size and who last changed each byte.
 pub(super) struct Writers {
     pub(super) last: RangeMap<usize>,
-    size_bytes: Option<u64>,
+    pub(super) size_bytes: Option<u64>,
 }
 
 impl Writers {
@@ -133,8 +133,11 @@ struct Loader {
 impl Original {
     pub(super) fn load(source: &mut dyn Source) -> Result<Self> {
         let header = source.header().clone();
-        let is_base_blank =
-            !header.cut && Fingerprint::of_base(&header).is_none_or(|base| base.is_blank());
+        let is_made_up = ["iolog.fuzz", "iolog.generate.seed"]
+            .iter()
+            .any(|key| header.metadata_value(key).is_some());
+        let is_base_blank = !header.cut
+            && (is_made_up || Fingerprint::of_base(&header).is_some_and(|base| base.is_blank()));
         let (writers, original) = (
             Writers::new(&header),
             Self { header, items: Vec::new(), lines: Vec::new(), is_base_blank },
@@ -167,6 +170,7 @@ impl Loader {
                     completion: None,
                     payload: Kept::of(start.content),
                     did_fit: self.writers.start(&start.op),
+                    disk_size_bytes: self.writers.size_bytes,
                     sources: RangeMap::new(),
                 })));
                 Line::Start(items.len() - 1)
@@ -200,17 +204,8 @@ impl Loader {
                     .cover(run)
                     .for_each(|(part, writer)| request.sources.insert(part, writer.copied()));
             }
-            self.original.is_base_blank &= request.found_blank_base(read, &self.original.header);
         }
-        let effect = match Outcome::of(complete) {
-            _ if matches!(request.action, Action::Discard(_)) => Effect::Unknown,
-            Outcome::Done => Effect::Known { length_bytes: u64::MAX },
-            Outcome::Short { transferred_bytes } => {
-                Effect::Known { length_bytes: transferred_bytes }
-            }
-            Outcome::Failed | Outcome::Unfinished => Effect::Unknown,
-        };
-        self.certainty.complete(&open, number, effect);
+        self.certainty.complete(&open, number, request.effect(complete));
         self.writers.complete(item, &request.action.op(), complete);
         let mut kept = Complete::new(complete.id, complete.status);
         (kept.transferred_bytes, kept.foreign_status) =
@@ -221,22 +216,13 @@ impl Loader {
 }
 
 impl Request {
-    /// Whether this read found zeros wherever nothing had been written.
-    fn found_blank_base(&self, read: Extent, header: &Header) -> bool {
-        let is_unwritten =
-            |block: Extent| self.sources.cover(block).all(|(_, source)| source == Some(&None));
-        match &self.payload {
-            Kept::None => true,
-            Kept::Data(data) => self.sources.iter().all(|(run, source)| {
-                source.is_some() || data[run.within(read)].iter().all(|&byte| byte == 0)
-            }),
-            Kept::Digests(digests) => read
-                .blocks(header.digest_block.size_bytes())
-                .zip(digests)
-                .all(|(block, &digest)| {
-                    !is_unwritten(block)
-                        || digest == iolog::digest(&vec![0; block.length_bytes as usize])
-                }),
+    pub(super) fn effect(&self, complete: &Complete<'_>) -> Effect {
+        match (&self.action, complete.status, complete.transferred_bytes) {
+            (Action::Discard(_), ..) | (_, Err(_), _) => Effect::Unknown,
+            (Action::Write(..) | Action::WriteZeroes { .. }, _, Some(length_bytes)) => {
+                Effect::Known { length_bytes }
+            }
+            _ => Effect::Known { length_bytes: u64::MAX },
         }
     }
 }
