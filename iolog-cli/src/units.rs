@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iolog::Point;
+use iolog::{Extent, Point};
 
 /// Takes `4096`, `0x1000`, `4k` and `64MiB`. `MB` is refused, because it has two meanings.
 pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
@@ -23,6 +23,14 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
         number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
     };
     parse().ok_or_else(|| "use a whole number below 2^64, such as 4096, 0x1000, 4k or 64MiB".into())
+}
+
+/// Takes `OFFSET+LENGTH`, or `OFFSET` for one byte.
+pub(crate) fn parse_range(text: &str) -> Result<Extent, String> {
+    let (offset, length) = text.split_once('+').unwrap_or((text, "1"));
+    Some(Extent::new(parse_size(offset)?, parse_size(length)?))
+        .filter(|range| !range.is_empty() && range.fits(u64::MAX))
+        .ok_or_else(|| "the range must hold at least one byte, and end below 2^64".into())
 }
 
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {

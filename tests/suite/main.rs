@@ -3,6 +3,11 @@
 mod support;
 
 mod allocation;
+mod analysis_lint;
+mod analysis_map;
+mod analysis_programs;
+mod analysis_report;
+mod analysis_stats;
 mod convert;
 mod damage;
 mod disks;

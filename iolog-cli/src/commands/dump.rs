@@ -1,12 +1,16 @@
 //! `iolog dump`
 
+use std::time::Duration;
+
 use clap::Args;
-use iolog::Result;
+use iolog::{Extent, OpKind, Result};
+use iolog_analysis::Filter;
 use iolog_formats::{Conversion, Format, Listing};
 
 use super::Status;
 use crate::args::{LogArgs, WindowArgs};
 use crate::console;
+use crate::units::{parse_duration, parse_range};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -17,13 +21,43 @@ pub(crate) struct Arguments {
     json: bool,
     #[command(flatten)]
     log: LogArgs,
+    /// Only these operations, such as write,flush
+    #[arg(long, value_name = "OPS", value_delimiter = ',', help_heading = "Filters")]
+    op: Vec<OpKind>,
+    /// Only requests that touch these bytes
+    #[arg(long, value_name = "OFFSET[+LENGTH]", value_parser = parse_range, help_heading = "Filters")]
+    range: Option<Extent>,
+    /// Only requests on this queue
+    #[arg(long, value_name = "N", help_heading = "Filters")]
+    queue: Option<u32>,
+    /// Only requests of the process or thread with this name or id
+    #[arg(long, value_name = "NAME|PID", help_heading = "Filters")]
+    process: Option<String>,
+    /// Only requests that failed
+    #[arg(long, help_heading = "Filters")]
+    failed: bool,
+    /// Only requests that took longer than this
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Filters")]
+    slower_than: Option<Duration>,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    let mut filter = Filter::default()
+        .ops(&arguments.op)
+        .range(arguments.range)
+        .queue(arguments.queue)
+        .process(arguments.process.clone())
+        .failed(arguments.failed)
+        .slower_than(arguments.slower_than);
+    let mut trace = arguments.log.open_with(&arguments.log.options().spool(filter.needs_scan()))?;
+    if filter.needs_scan() {
+        filter = filter.scan(&mut trace, arguments.window.window())?;
+        trace = if trace.can_reopen() { trace.reopen()? } else { arguments.log.open()? };
+    }
     let conversion = Conversion::default().window(arguments.window.window());
-    let warnings = conversion.run(&mut arguments.log.open()?, |header| match arguments.json {
-        true => Format::Jsonl.writer(console::stdout(), header),
-        false => Ok(Box::new(Listing::new(console::stdout()))),
+    let warnings = conversion.run(&mut trace, |header| match arguments.json {
+        true => filter.before(Format::Jsonl.writer(console::stdout(), header)?, header),
+        false => filter.before(Box::new(Listing::new(console::stdout())), header),
     })?;
     console::warn_all(&warnings);
     Ok(Status::Done)

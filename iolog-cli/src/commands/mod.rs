@@ -1,16 +1,20 @@
 //! One module for each command.
 
+mod blame;
 mod check;
 mod convert;
 mod dump;
 mod generate;
 mod info;
+mod lint;
+mod map;
 #[cfg(target_os = "linux")]
 mod mark;
 #[cfg(target_os = "linux")]
 mod record;
 mod replay;
 mod replay_summary;
+mod report;
 #[cfg(target_os = "linux")]
 mod shrink;
 mod stats;
@@ -19,7 +23,10 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use iolog::Result;
+use iolog::{Result, Source};
+use iolog_formats::Trace;
+
+use crate::console::{self, Bar};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -35,8 +42,16 @@ pub(crate) enum Command {
     Verify(verify::Arguments),
     /// Show a log's settings and what it holds
     Info(info::Arguments),
-    /// Count a log's requests
+    /// Show counts, rates, latencies and access patterns
     Stats(stats::Arguments),
+    /// Find stale reads, races and writes that no flush covers
+    Lint(lint::Arguments),
+    /// List everything that touched some bytes
+    Blame(blame::Arguments),
+    /// List the ranges of the disk that were read or changed
+    Map(map::Arguments),
+    /// Write a page of charts and findings for one log, or compare two
+    Report(report::Arguments),
     /// Print a log's events, as text or JSON Lines
     Dump(dump::Arguments),
     /// Look for damage in a log, and save what is whole
@@ -61,6 +76,10 @@ impl Command {
             Self::Verify(arguments) => verify::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
             Self::Stats(arguments) => stats::run(&arguments),
+            Self::Lint(arguments) => lint::run(&arguments),
+            Self::Blame(arguments) => blame::run(&arguments),
+            Self::Map(arguments) => map::run(&arguments),
+            Self::Report(arguments) => report::run(&arguments),
             Self::Dump(arguments) => dump::run(&arguments),
             Self::Check(arguments) => check::run(&arguments),
             Self::Convert(arguments) => convert::run(&arguments),
@@ -101,4 +120,13 @@ fn end_name(end: Option<iolog::End>) -> &'static str {
         Some(_) => "cut_off",
         None => "unknown",
     }
+}
+
+/// Runs an analysis under a progress bar, and then gives the log's warnings.
+fn analyse<T>(trace: &mut Trace, analysis: impl FnOnce(&mut Trace) -> Result<T>) -> Result<T> {
+    let bar = Bar::reading(trace.progress());
+    let result = analysis(trace)?;
+    drop(bar);
+    console::warn_all(&trace.take_warnings());
+    Ok(result)
 }

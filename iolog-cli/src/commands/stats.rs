@@ -3,17 +3,22 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use iolog::{OpKind, Result, Source};
-use iolog_formats::{Inventory, write_json};
-use serde_json::{Value, json};
+use iolog::{OpKind, Result};
+use iolog_analysis::{Distribution, GroupBy, Operation, Operations, Stats};
+use iolog_formats::{Plain, write_json};
 
-use super::Status;
-use crate::args::LogArgs;
-use crate::console::{self, Bar, row};
-use crate::units;
+use super::{Status, analyse};
+use crate::args::{LogArgs, WindowArgs};
+use crate::console::{self, row};
+use crate::units::{bytes, time};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
+    /// Also give the figures of each queue, process or mark
+    #[arg(long, alias = "group-by", value_name = "queue|process|mark")]
+    by: Option<GroupBy>,
+    #[command(flatten)]
+    window: WindowArgs,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -22,40 +27,95 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let mut trace = arguments.log.open()?;
-    trace.skip_payloads();
-    let bar = Bar::reading(trace.progress());
-    let inventory = Inventory::take(&mut trace)?;
-    drop(bar);
-    console::warn_all(&trace.take_warnings());
+    let (window, by) = (arguments.window.window(), arguments.by);
+    let stats = analyse(&mut arguments.log.open()?, |trace| Stats::of(trace, window, by))?;
     console::report(|out| match arguments.json {
-        true => write_json(out, &as_json(&inventory)),
-        false => print(out, &inventory),
+        true => write_json(out, &stats),
+        false => print(out, &stats, by),
     })?;
     Ok(Status::Done)
 }
 
-fn as_json(inventory: &Inventory) -> Value {
-    let requests = OpKind::ALL.map(|kind| {
-        let amount = inventory.requests(kind);
-        (kind.name(), json!({"count": amount.count, "bytes": amount.bytes}))
-    });
-    json!({
-        "requests": Value::from_iter(requests),
-        "failed": inventory.failed,
-        "unfinished": inventory.unfinished,
-    })
+fn known(value: Option<impl ToString>) -> String {
+    value.map_or("unknown".into(), |value| value.to_string())
 }
 
-fn print(out: &mut dyn Write, inventory: &Inventory) -> io::Result<()> {
-    for kind in OpKind::ALL {
-        let amount = inventory.requests(kind);
-        match amount.bytes {
-            0 => row(out, kind.name(), amount.count)?,
-            bytes => row(out, kind.name(), format!("{} ({})", amount.count, units::bytes(bytes)))?,
-        }
+fn spread(values: &Distribution, unit: fn(u64) -> String) -> String {
+    let [min, p50, p99, max] = [values.min, values.p50, values.p99, values.max].map(unit);
+    format!("min {min}, median {p50}, p99 {p99}, max {max}")
+}
+
+fn print(out: &mut dyn Write, stats: &Stats, by: Option<GroupBy>) -> io::Result<()> {
+    print_operations(out, &stats.requests)?;
+    writeln!(out)?;
+    row(out, "duration", known(stats.duration_ns.map(time)))?;
+    let depth = stats.queue_depth.as_ref().map(|depth| spread(depth, |count| count.to_string()));
+    row(out, "queue depth", known(depth))?;
+    row(out, "mean in flight", known(stats.mean_in_flight.map(|mean| format!("{mean:.2}"))))?;
+    let set = stats.working_set;
+    let [total, read, written] = [set.total_bytes, set.read_bytes, set.written_bytes].map(bytes);
+    row(out, "working set", format_args!("{total} ({read} read, {written} written)"))?;
+    if let Some(ratio) = set.overwrite_ratio {
+        row(out, "overwrites", format_args!("{:.1}% of the bytes written", 100.0 * ratio))?;
     }
-    let known = |count: Option<u64>| count.map_or("unknown".into(), |count| count.to_string());
-    row(out, "failed", known(inventory.unfinished.map(|_| inventory.failed)))?;
-    row(out, "unfinished", known(inventory.unfinished))
+    if stats.requests[OpKind::Flush].count > 1 {
+        let intervals = stats.flush_interval_ns.as_ref().map(|values| spread(values, time));
+        row(out, "flush interval", known(intervals))?;
+    }
+    row(out, "failed", known(stats.failed))?;
+    stats.errors.iter().try_for_each(|(name, count)| row(out, "", format!("{count} {name}")))?;
+    row(out, "unfinished", known(stats.unfinished))?;
+    if stats.gaps > 0 {
+        row(out, "gaps", format_args!("{}; the figures lack the lost events", stats.gaps))?;
+    }
+    for (place, slow) in stats.slowest.iter().enumerate() {
+        let label = if place == 0 { "slowest" } else { "" };
+        row(out, label, format_args!("{:>9}  {}", time(slow.latency_ns), slow.request))?;
+    }
+    for group in &stats.groups {
+        let name = Plain(group.name.as_deref().unwrap_or("(none)"));
+        writeln!(out, "\n{} {name}", known(by))?;
+        print_operations(out, &group.requests)?;
+    }
+    Ok(())
+}
+
+/// A column for each operation that occurs.
+fn print_operations(out: &mut dyn Write, requests: &Operations) -> io::Result<()> {
+    let kinds: Vec<_> = OpKind::ALL.into_iter().filter(|&kind| requests[kind].count > 0).collect();
+    if kinds.is_empty() {
+        return row(out, "requests", 0);
+    }
+    row(out, "", kinds.iter().map(|kind| format!("{kind:>14}")).collect::<String>())?;
+    let mut line = |label: &str, cell: &dyn Fn(&Operation) -> String| {
+        let cells = kinds.iter().map(|&kind| format!(" {:>13}", cell(&requests[kind])));
+        row(out, label, cells.collect::<String>())
+    };
+    let latency = |op: &Operation, pick: fn(&Distribution) -> u64| {
+        known(op.latency_ns.as_ref().map(pick).map(time))
+    };
+    // A flush or a resize has no bytes to speak of.
+    let sized = |op: &Operation, cell: &dyn Fn(&Distribution) -> String| {
+        op.size_bytes.as_ref().map_or("-".into(), cell)
+    };
+    let share = |op: &Operation, count: u64| {
+        sized(op, &|_| format!("{:.1}%", 100.0 * count as f64 / op.count as f64))
+    };
+    let rate = |op: &Operation| op.bytes_per_second.map(|rate| bytes(rate as u64) + "/s");
+    line("requests", &|op| op.count.to_string())?;
+    line("bytes", &|op| sized(op, &|_| bytes(op.bytes)))?;
+    line("IOPS", &|op| known(op.iops.map(|iops| format!("{iops:.1}"))))?;
+    line("throughput", &|op| sized(op, &|_| known(rate(op))))?;
+    line("latency mean", &|op| latency(op, |values| values.mean as u64))?;
+    line("latency p50", &|op| latency(op, |values| values.p50))?;
+    line("latency p90", &|op| latency(op, |values| values.p90))?;
+    line("latency p99", &|op| latency(op, |values| values.p99))?;
+    line("latency p99.9", &|op| latency(op, |values| values.p999))?;
+    line("latency max", &|op| latency(op, |values| values.max))?;
+    line("size min", &|op| sized(op, &|values| bytes(values.min)))?;
+    line("size p50", &|op| sized(op, &|values| bytes(values.p50)))?;
+    line("size max", &|op| sized(op, &|values| bytes(values.max)))?;
+    line("sequential", &|op| share(op, op.sequential))?;
+    line("512 B aligned", &|op| share(op, op.aligned_512))?;
+    line("4 KiB aligned", &|op| share(op, op.aligned_4096))
 }

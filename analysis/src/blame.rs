@@ -1,0 +1,199 @@
+//! Everything that touched some bytes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use iolog::{
+    Body, Complete, Durability, Event, Extent, Op, OpKind, Ordering, Pairing, Promise, Result,
+    Source, Window,
+};
+use serde::Serialize;
+
+use crate::request::{Request, Scene};
+use crate::walk::walk;
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It succeeded.
+    Ok,
+    /// It failed.
+    Failed,
+    /// It was still in flight at the window's end.
+    Unfinished,
+    /// The log has no completions, or may have lost this one.
+    Unknown,
+}
+
+/// The completion that made a change durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Durable {
+    /// The id of the flush, or of the change itself if it had FUA.
+    pub id: u64,
+    /// The completion's event number.
+    pub event: u64,
+    /// Its time.
+    pub time_ns: Option<u64>,
+    /// Whether a gap came first, in which an earlier flush may have been lost.
+    pub after_gap: bool,
+}
+
+/// A request that named the bytes, and what became of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Touch {
+    /// Which.
+    #[serde(flatten)]
+    pub request: Request,
+    /// The first mark after its start.
+    pub next_mark: Option<Arc<str>>,
+    /// How it ended.
+    pub status: Outcome,
+    /// The name of its error.
+    pub error: Option<String>,
+    /// The bytes moved, if the log gives a number. A short transfer may have missed the bytes.
+    #[serde(rename = "transferred")]
+    pub transferred_bytes: Option<u64>,
+    /// How long it took.
+    pub latency_ns: Option<u64>,
+    /// Whether it is durable at the window's end. `None` for a read, or if the log cannot tell.
+    pub durable: Option<bool>,
+    /// When it became so.
+    pub durable_at: Option<Durable>,
+}
+
+/// The history of some bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Blame {
+    /// The requests that name them and start within the window, in log order.
+    pub history: Vec<Touch>,
+    /// Places where events were lost, which may have touched them too.
+    pub gaps: u64,
+}
+
+impl Blame {
+    /// Reads `source`, without its payloads.
+    pub fn of(source: &mut dyn Source, window: Window, bytes: Extent) -> Result<Self> {
+        source.skip_payloads();
+        let (ordering, mut size_bytes) =
+            (source.header().ordering, source.header().disk_size_bytes);
+        let (mut scene, mut tracker) = (Scene::default(), Tracker::default());
+        walk(source, window, |event, inside| {
+            match &event.body {
+                Body::Start(start) if touches(&start.op, bytes, &mut size_bytes) && inside => {
+                    tracker.start(scene.request(event, start), ordering)?;
+                }
+                Body::Start(_) => {}
+                Body::Complete(complete) => tracker.complete(event, complete, ordering),
+                Body::Gap(_) => {
+                    tracker.blame.gaps += u64::from(inside);
+                    (tracker.last_gap_event, size_bytes) = (event.number, None);
+                }
+                Body::Mark(_) => {
+                    scene.observe(event);
+                    let unmarked = tracker.blame.history.iter_mut().rev();
+                    for touch in unmarked.take_while(|touch| touch.next_mark.is_none()) {
+                        touch.next_mark.clone_from(&scene.mark);
+                    }
+                }
+                _ => scene.observe(event),
+            }
+            Ok(())
+        })?;
+        Ok(tracker.finish())
+    }
+}
+
+/// Also keeps the disk's size up to date, since a resize touches the bytes between two sizes.
+#[inline]
+fn touches(op: &Op<'_>, bytes: Extent, size_bytes: &mut Option<u64>) -> bool {
+    match *op {
+        Op::Resize { size_bytes: new } => {
+            let old = size_bytes.replace(new).unwrap_or(u64::MAX);
+            return Extent::between(old.min(new), old.max(new)).overlap(bytes).is_some();
+        }
+        Op::Write(extent) => *size_bytes = size_bytes.map(|size| size.max(extent.end_bytes())),
+        _ => {}
+    }
+    op.extents().iter().any(|extent| extent.overlap(bytes).is_some())
+}
+
+#[derive(Default)]
+struct Tracker {
+    blame: Blame,
+    /// Places in the history.
+    open: Pairing<usize>,
+    /// In order of completion, which is the order in which flushes reach them.
+    unflushed: VecDeque<(usize, Promise)>,
+    durability: Durability,
+    last_gap_event: u64,
+}
+
+impl Tracker {
+    fn start(&mut self, request: Request, ordering: Ordering) -> Result<()> {
+        let completes = ordering != Ordering::StartsOnly;
+        if completes {
+            self.open.start(request.id, self.blame.history.len())?;
+        }
+        self.blame.history.push(Touch {
+            next_mark: None,
+            status: if completes { Outcome::Unfinished } else { Outcome::Unknown },
+            error: None,
+            transferred_bytes: None,
+            latency_ns: None,
+            durable: (completes && request.op.is_change()).then_some(false),
+            durable_at: None,
+            request,
+        });
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, ordering: Ordering) {
+        let promise = self.durability.observe(event);
+        let keep = |touch: &mut Touch, after_gap| {
+            let (id, time_ns) = (complete.id, event.time_ns);
+            touch.durable_at = Some(Durable { id, event: event.number, time_ns, after_gap });
+            touch.durable = Some(true);
+        };
+        while let Some(&(index, promise)) = self.unflushed.front()
+            && self.durability.is_durable(promise)
+        {
+            let touch = &mut self.blame.history[index];
+            keep(touch, touch.request.event < self.last_gap_event);
+            self.unflushed.pop_front();
+        }
+        let Some(index) = self.open.complete(complete.id) else { return };
+        let touch = &mut self.blame.history[index];
+        // After a gap the id may belong to another request.
+        if complete.start.is_none_or(|start| start.number != touch.request.event) {
+            return;
+        }
+        touch.status = if complete.status.is_ok() { Outcome::Ok } else { Outcome::Failed };
+        touch.error = complete.status.err().map(|errno| errno.to_string());
+        touch.transferred_bytes = complete.transferred_bytes;
+        touch.latency_ns = event.duration_ns().filter(|_| ordering == Ordering::Paired);
+        match promise {
+            Some(Promise::Kept) => keep(touch, false),
+            Some(waiting @ Promise::AfterFlush(_)) => self.unflushed.push_back((index, waiting)),
+            _ => {}
+        }
+    }
+
+    fn finish(mut self) -> Blame {
+        let history = self.blame.history.iter_mut();
+        for touch in history.take_while(|touch| touch.request.event < self.last_gap_event) {
+            if touch.status == Outcome::Unfinished {
+                touch.status = Outcome::Unknown;
+            }
+            if touch.status != Outcome::Failed && touch.request.op != OpKind::Discard {
+                touch.durable = touch.durable.filter(|&durable| durable);
+            }
+        }
+        self.blame
+    }
+}

@@ -1,0 +1,156 @@
+//! Passes on only the requests that someone is looking for.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use iolog::{
+    Body, Error, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Result, Sink, Source, Start,
+    Window,
+};
+
+use crate::request::Scene;
+use crate::walk::walk;
+
+/// Conditions that a request must all meet. The default has none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Filter {
+    ops: Vec<OpKind>,
+    range: Option<Extent>,
+    queue: Option<u32>,
+    process: Option<String>,
+    failed: bool,
+    slower_than: Option<Duration>,
+    /// The start events of the requests that ended as asked.
+    ended_so: Option<HashSet<u64>>,
+}
+
+impl Filter {
+    /// It has one of these operations, if any are given.
+    pub fn ops(self, ops: &[OpKind]) -> Self {
+        Self { ops: ops.to_vec(), ..self }
+    }
+
+    /// It names some of these bytes, or is a resize that leaves the disk without some.
+    pub fn range(self, range: Option<Extent>) -> Self {
+        Self { range, ..self }
+    }
+
+    /// It is on this queue.
+    pub fn queue(self, queue: Option<u32>) -> Self {
+        Self { queue, ..self }
+    }
+
+    /// Its origin has this name, process id or thread id.
+    pub fn process(self, process: Option<String>) -> Self {
+        Self { process, ..self }
+    }
+
+    /// It failed.
+    pub fn failed(self, failed: bool) -> Self {
+        Self { failed, ..self }
+    }
+
+    /// It took longer than this.
+    pub fn slower_than(self, slower_than: Option<Duration>) -> Self {
+        Self { slower_than, ..self }
+    }
+
+    /// Whether it asks how requests end, so that [`scan`](Self::scan) must read the log first.
+    /// Holding starts back instead would take unbounded memory, or lose the order of events.
+    pub fn needs_scan(&self) -> bool {
+        (self.failed || self.slower_than.is_some()) && self.ended_so.is_none()
+    }
+
+    /// Finds the requests that end as asked. Fails if the log cannot tell.
+    pub fn scan(self, source: &mut dyn Source, window: Window) -> Result<Self> {
+        let ordering = source.header().ordering;
+        if self.failed && ordering == Ordering::StartsOnly {
+            return Err(Error::invalid("the log has no completions, so failures are unknown"));
+        }
+        source.skip_payloads();
+        let (mut ended_so, mut requests, mut timed) = (HashSet::new(), false, false);
+        walk(source, window, |event, _| {
+            requests |= matches!(event.body, Body::Start(_));
+            let Body::Complete(complete) = &event.body else { return Ok(()) };
+            let took = event.duration_ns().filter(|_| ordering == Ordering::Paired);
+            timed |= took.is_some();
+            if (!self.failed || complete.status.is_err())
+                && self.slower_than.is_none_or(|most| took.map(Duration::from_nanos) > Some(most))
+            {
+                ended_so.extend(complete.start.map(|start| start.number));
+            }
+            Ok(())
+        })?;
+        if self.slower_than.is_some() && requests && !timed {
+            return Err(Error::invalid("the log has no latencies, so slow requests are unknown"));
+        }
+        Ok(Self { ended_so: Some(ended_so), ..self })
+    }
+
+    /// A sink that gives `sink` the matching requests, and every event that belongs to no request.
+    pub fn before<'a>(
+        self,
+        sink: Box<dyn Sink + 'a>,
+        header: &Header,
+    ) -> Result<Box<dyn Sink + 'a>> {
+        if self.needs_scan() {
+            return Err(Error::invalid("this filter must scan the log first"));
+        }
+        if self == Self::default() {
+            return Ok(sink);
+        }
+        let passed = (header.ordering != Ordering::StartsOnly).then(Pairing::new);
+        Ok(Box::new(Filtered { filter: self, sink, scene: Scene::default(), passed }))
+    }
+
+    fn matches(&self, number: u64, start: &Start<'_>, scene: &Scene) -> bool {
+        let in_range = |range: Extent| match start.op {
+            Op::Resize { size_bytes } => size_bytes < range.end_bytes(),
+            op => op.extents().iter().any(|extent| extent.overlap(range).is_some()),
+        };
+        let is_by = |process: &str| {
+            scene.origin(start).is_some_and(|origin| {
+                origin.name.as_deref() == Some(process)
+                    || process.parse().is_ok_and(|id| [origin.pid, origin.tid].contains(&Some(id)))
+            })
+        };
+        (self.ops.is_empty() || self.ops.contains(&start.op.kind()))
+            && self.range.is_none_or(in_range)
+            && self.queue.is_none_or(|queue| queue == start.flags.queue)
+            && self.process.as_deref().is_none_or(is_by)
+            && self.ended_so.as_ref().is_none_or(|starts| starts.contains(&number))
+    }
+}
+
+struct Filtered<'a> {
+    filter: Filter,
+    sink: Box<dyn Sink + 'a>,
+    scene: Scene,
+    /// The open requests that were passed on, unless the log has no completions.
+    passed: Option<Pairing<()>>,
+}
+
+impl Sink for Filtered<'_> {
+    fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.scene.observe(event);
+        let passes = match (&event.body, &mut self.passed) {
+            (Body::Start(start), passed) => {
+                let passes = self.filter.matches(event.number, start, &self.scene);
+                match passed {
+                    Some(passed) if passes => passed.start(start.id, ())?,
+                    Some(passed) => passed.complete(start.id),
+                    None => None,
+                };
+                passes
+            }
+            (Body::Complete(complete), Some(passed)) => passed.complete(complete.id).is_some(),
+            _ => true,
+        };
+        if passes { self.sink.write_event(event) } else { Ok(()) }
+    }
+
+    fn finish(&mut self) -> Result<Vec<String>> {
+        self.sink.finish()
+    }
+}

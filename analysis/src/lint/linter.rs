@@ -1,0 +1,330 @@
+//! Follows each request from start to completion, and applies the checks.
+
+use std::rc::Rc;
+
+use iolog::{
+    Body, Complete, Content, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing,
+    Payload, Promise, RangeMap, Result, Start,
+};
+
+use super::Lint;
+use super::bytes::{Bytes, Kept, zero_digest};
+use super::contents::{Contents, Witness};
+use super::finding::{FindingKind, Findings, Severity};
+use super::flight::Flight;
+use super::stale::{self, STALE};
+use super::unflushed::Unflushed;
+use crate::request::Scene;
+
+/// Comparing each of many overlapping requests with all the others would take quadratic time.
+const MOST_PARTNERS: usize = 16;
+/// How much data of open writes is held, to tell whether racing ones agree byte for byte.
+const MOST_HELD_BYTES: usize = 32 << 20;
+const SECTOR_BYTES: u64 = 512;
+
+struct Open {
+    witness: Rc<Witness>,
+    inside: bool,
+    /// Apart and not empty. For a resize, all from the new size on.
+    extents: Vec<Extent>,
+    /// The parts that no other change covered at its start.
+    alone: Vec<Extent>,
+    data: Vec<u8>,
+}
+
+impl Open {
+    fn digest_of(&self, cell: Extent) -> Option<u64> {
+        if self.witness.is_zeros() {
+            return Some(zero_digest(cell));
+        }
+        let bytes = self.witness.kept.as_ref()?.bytes();
+        let content = if self.data.is_empty() { bytes.content } else { Content::Data(&self.data) };
+        Bytes { content, ..bytes }.digest_of(cell)
+    }
+
+    /// Whether the order of the two cannot matter for the bytes that they share.
+    fn agrees(&self, other: &Self, shared: Extent) -> bool {
+        let [one, two] = [self, other].map(|open| &open.witness);
+        if one.request.op == two.request.op && one.request.op != OpKind::Write {
+            return true;
+        }
+        let units = [one, two].map(|by| by.kept.as_ref().map(|kept| kept.bytes().unit_bytes));
+        units[0].max(units[1]).is_some_and(|unit_bytes| {
+            shared.blocks(unit_bytes).all(|cell| {
+                self.digest_of(cell).is_some_and(|digest| other.digest_of(cell) == Some(digest))
+            })
+        })
+    }
+}
+
+/// The open requests, by id and by range.
+#[derive(Default)]
+struct InFlight {
+    open: Pairing<Open>,
+    reads: Flight,
+    changes: Flight,
+    resizes: Flight,
+    held_bytes: usize,
+}
+
+impl InFlight {
+    fn ranges(&mut self, kind: OpKind) -> &mut Flight {
+        match kind {
+            OpKind::Read => &mut self.reads,
+            OpKind::Resize => &mut self.resizes,
+            _ => &mut self.changes,
+        }
+    }
+}
+
+pub(crate) struct Linter {
+    ordering: Ordering,
+    /// Whether reads can carry anything to judge.
+    judging: bool,
+    block_bytes: u64,
+    /// How finely data is fingerprinted: as finely as reads can be compared.
+    unit_bytes: u64,
+    scene: Scene,
+    flight: InFlight,
+    contents: Contents,
+    durability: Durability,
+    unflushed: Unflushed,
+    findings: Findings,
+    /// The stale reads and the judged bytes as of the last gap.
+    before_gap: (u64, u64),
+    lint: Lint,
+}
+
+impl Linter {
+    pub(crate) fn new(header: &Header, most_each: usize) -> Self {
+        let block_bytes = header.digest_block.size_bytes();
+        let mut contents = Contents::default();
+        if header.cut {
+            contents.spoil(Extent::ALL);
+        }
+        Self {
+            ordering: header.ordering,
+            judging: header.read_payload != Payload::None,
+            block_bytes,
+            unit_bytes: if header.read_payload == Payload::Data {
+                SECTOR_BYTES
+            } else {
+                block_bytes
+            },
+            scene: Scene::default(),
+            flight: InFlight::default(),
+            contents,
+            durability: Durability::default(),
+            unflushed: Unflushed::default(),
+            findings: Findings::new(most_each),
+            before_gap: (0, 0),
+            lint: Lint::default(),
+        }
+    }
+
+    pub(crate) fn observe(&mut self, event: &Event<'_>, inside: bool) -> Result<()> {
+        match &event.body {
+            Body::Start(start) if self.ordering == Ordering::StartsOnly => {
+                if inside && start.op.kind() == OpKind::Read {
+                    self.count_read(start.op.length_bytes(), 0);
+                }
+            }
+            Body::Start(start) => self.start(event, start, inside)?,
+            Body::Complete(complete) => self.complete(event, complete, inside),
+            // Any open request may have ended in it, and any change may have been flushed.
+            Body::Gap(_) => {
+                self.lint.gaps += u64::from(inside);
+                (self.flight, self.unflushed) = Default::default();
+                self.contents.spoil(Extent::ALL);
+                self.before_gap = (self.findings.count(STALE), self.lint.judged_bytes);
+            }
+            _ => self.scene.observe(event),
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, event: &Event<'_>, start: &Start<'_>, inside: bool) -> Result<()> {
+        let (request, kind) = (self.scene.request(event, start), start.op.kind());
+        let mut ranges = RangeMap::new();
+        start.op.extents().iter().for_each(|&extent| ranges.insert(extent, ()));
+        let mut kept = None;
+        match start.op {
+            Op::Resize { size_bytes } => ranges.insert(Extent::between(size_bytes, u64::MAX), ()),
+            Op::Flush => self.unflushed.flush_starts(&request),
+            Op::Write(extent) => {
+                let bytes = Bytes { extent, unit_bytes: self.block_bytes, content: start.content };
+                kept = Kept::of(bytes, self.unit_bytes);
+            }
+            _ => {}
+        }
+        let data = match start.content {
+            Content::Data(data) if self.flight.held_bytes + data.len() <= MOST_HELD_BYTES => data,
+            _ => &[],
+        };
+        self.flight.held_bytes += data.len();
+        let mut open = Open {
+            witness: Rc::new(Witness { request, kept }),
+            inside,
+            extents: ranges.iter().map(|run| run.0).collect(),
+            alone: Vec::new(),
+            data: data.to_vec(),
+        };
+        if inside && kind != OpKind::Resize {
+            self.find_races(&open);
+        }
+        if self.judging && kind.is_change() {
+            self.claim(&mut open, ranges);
+        }
+        open.extents.iter().for_each(|&extent| self.flight.ranges(kind).insert(start.id, extent));
+        self.flight.open.start(start.id, open).map(drop)
+    }
+
+    fn find_races(&mut self, open: &Open) {
+        let (request, mut partners, mut crowded) = (&open.witness.request, Vec::new(), false);
+        let reads = Some(&self.flight.reads).filter(|_| request.op != OpKind::Read);
+        for flight in reads.into_iter().chain([&self.flight.changes]) {
+            for &extent in &open.extents {
+                let mut found = flight.overlapping(extent);
+                partners.extend(found.by_ref().take(MOST_PARTNERS));
+                crowded |= found.next().is_some();
+            }
+        }
+        self.lint.crowded_requests += u64::from(crowded);
+        partners.sort_unstable();
+        partners.dedup_by_key(|partner| partner.0);
+        for (id, shared) in partners {
+            let Some(other) = self.flight.open.get(id) else { continue };
+            let earlier = &other.witness.request;
+            let (sort, ending) = if [earlier.op, request.op].contains(&OpKind::Read) {
+                ((Severity::Warning, FindingKind::ReadRace), "the read may get old or new data")
+            } else if open.agrees(other, shared) {
+                ((Severity::Warning, FindingKind::WriteRace), "both leave the same bytes")
+            } else {
+                ((Severity::Error, FindingKind::WriteRace), "either may win")
+            };
+            self.findings.add(sort, &[earlier, request], Some(shared), || {
+                format!("{earlier} and {request} were in flight together at {shared}; {ending}")
+            });
+        }
+    }
+
+    /// Notes which bytes the change will define: those where no other is in flight.
+    fn claim(&mut self, open: &mut Open, mut alone: RangeMap<()>) {
+        for &extent in &open.extents {
+            self.contents.spoil(extent);
+            let (changes, resizes) = (&self.flight.changes, &self.flight.resizes);
+            let mut others = changes.overlapping(extent).chain(resizes.overlapping(extent));
+            others.by_ref().take(MOST_PARTNERS).for_each(|(_, shared)| alone.remove(shared));
+            if others.next().is_some() {
+                alone.remove(extent);
+            }
+        }
+        open.alone = alone.iter().map(|run| run.0).collect();
+        for &extent in &open.alone {
+            self.contents.begin_change(extent, open.witness.request.event);
+        }
+    }
+
+    fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
+        let promise = self.durability.observe(event);
+        self.unflushed.drop_durable(&self.durability);
+        let Some(open) = self.flight.open.complete(complete.id) else {
+            return self.complete_unseen(event, complete, inside);
+        };
+        let request = &open.witness.request;
+        self.flight.held_bytes -= open.data.len();
+        open.extents.iter().for_each(|&at| self.flight.ranges(request.op).remove(request.id, at));
+        if let Err(errno) = complete.status {
+            if inside {
+                let sort = (Severity::Warning, FindingKind::Failed);
+                self.findings.add(sort, &[request], None, || format!("{request} failed: {errno}"));
+            }
+            return;
+        }
+        let moved = complete.extent().unwrap_or(Extent::ALL);
+        if request.op == OpKind::Read {
+            let (mut conflicts, mut judged_bytes) = (Vec::new(), 0);
+            if complete.content.form() != Payload::None {
+                let (unit_bytes, content) = (self.block_bytes, complete.content);
+                let found = Bytes { extent: moved, unit_bytes, content };
+                judged_bytes = self.contents.judge(request, found, self.unit_bytes, &mut conflicts);
+            }
+            if inside {
+                self.count_read(moved.length_bytes, judged_bytes);
+                stale::report(request, conflicts, &self.contents, &mut self.findings);
+            }
+            return;
+        }
+        // Whatever is not ended here stays undefined.
+        for extent in open.alone.iter().filter_map(|extent| extent.overlap(moved)) {
+            self.contents.end_change(extent, &open.witness, event.number);
+        }
+        if self.judging {
+            self.contents.remember(&open.witness);
+        }
+        if let Some(promise @ Promise::AfterFlush(_)) =
+            promise.filter(|_| inside && !moved.is_empty())
+        {
+            self.unflushed.add(request, promise, self.findings.most_each);
+        }
+    }
+
+    /// A request from before a gap or a cut has been in flight all this time.
+    fn complete_unseen(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
+        if let Err(errno) = complete.status
+            && inside
+        {
+            let (sort, id) = ((Severity::Warning, FindingKind::Failed), complete.id);
+            let message = || format!("request #{id} failed at event {}: {errno}", event.number);
+            if let Some(finding) = self.findings.add(sort, &[], None, message) {
+                finding.requests.push(id);
+            }
+        }
+        match complete.start.map(|start| start.op) {
+            Some(OpKind::Read) if inside && complete.status.is_ok() => {
+                self.count_read(complete.extent().unwrap_or_default().length_bytes, 0);
+            }
+            Some(OpKind::Read | OpKind::Flush) => {}
+            None if complete.content.form() != Payload::None => {}
+            // It may have changed any byte at any moment since, so no verdict since then stands.
+            _ => {
+                self.contents.spoil(complete.extent().unwrap_or(Extent::ALL));
+                self.findings.retract(STALE, self.before_gap.0);
+                let doubted_bytes = self.lint.judged_bytes - self.before_gap.1;
+                self.lint.judged_bytes = self.before_gap.1;
+                self.count_read(doubted_bytes, 0);
+            }
+        }
+    }
+
+    fn count_read(&mut self, length_bytes: u64, judged_bytes: u64) {
+        let lint = &mut self.lint;
+        lint.judged_bytes = lint.judged_bytes.saturating_add(judged_bytes);
+        lint.unjudged_bytes = lint.unjudged_bytes.saturating_add(length_bytes - judged_bytes);
+    }
+
+    pub(crate) fn finish(mut self) -> Lint {
+        use FindingKind::*;
+        let mut open: Vec<_> = self.flight.open.drain().map(|open| open.1).collect();
+        open.sort_unstable_by_key(|open| open.witness.request.event);
+        for request in open.iter().filter(|open| open.inside).map(|open| &open.witness.request) {
+            let sort = (Severity::Warning, Unfinished);
+            self.findings.add(sort, &[request], None, || format!("{request} has no completion"));
+        }
+        self.unflushed.report(&mut self.findings);
+        let (counts, findings) = self.findings.finish();
+        let total = |severity| {
+            counts.iter().filter(|sort| sort.severity == severity).map(|sort| sort.count).sum()
+        };
+        let mut unknown = match self.ordering {
+            Ordering::Paired => Vec::new(),
+            Ordering::Serial => vec![WriteRace, ReadRace, FlushMissesWrite],
+            _ => vec![WriteRace, ReadRace, FlushMissesWrite, NeverFlushed, Unfinished, Failed],
+        };
+        if !self.judging || self.ordering == Ordering::StartsOnly {
+            unknown.insert(0, StaleRead);
+        }
+        let (errors, warnings) = (total(Severity::Error), total(Severity::Warning));
+        Lint { findings, counts, errors, warnings, unknown, ..self.lint }
+    }
+}

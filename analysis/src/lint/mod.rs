@@ -1,0 +1,51 @@
+//! Finds the requests that returned wrong data, or left data to chance.
+
+mod bytes;
+mod contents;
+mod finding;
+mod flight;
+mod linter;
+mod stale;
+mod unflushed;
+
+use iolog::{Result, Source, Window};
+use serde::Serialize;
+
+pub use self::finding::{Finding, FindingCount, FindingKind, Resemblance, Severity};
+pub(crate) use self::linter::Linter;
+use crate::walk::walk;
+
+/// What is wrong or doubtful in a log, and how much of it could be judged.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Lint {
+    /// The first findings of each kind, errors first.
+    pub findings: Vec<Finding>,
+    /// How many there are of each kind, listed or not.
+    pub counts: Vec<FindingCount>,
+    /// How many are errors.
+    pub errors: u64,
+    /// How many are warnings.
+    pub warnings: u64,
+    /// Bytes that reads returned and that were compared with something.
+    pub judged_bytes: u64,
+    /// The other bytes that reads returned.
+    pub unjudged_bytes: u64,
+    /// The kinds of finding that this log cannot show.
+    pub unknown: Vec<FindingKind>,
+    /// Places where events were lost. Nothing is concluded across one.
+    pub gaps: u64,
+    /// Requests that overlapped more than 16 open ones, and were compared with only that many.
+    pub crowded_requests: u64,
+}
+
+impl Lint {
+    /// Reads `source`, and lists up to `most_each` findings of each kind and severity.
+    ///
+    /// Events before the window tell what the disk holds, but give no findings.
+    pub fn of(source: &mut dyn Source, window: Window, most_each: usize) -> Result<Self> {
+        let mut linter = Linter::new(source.header(), most_each);
+        walk(source, window, |event, inside| linter.observe(event, inside))?;
+        Ok(linter.finish())
+    }
+}

@@ -1,0 +1,181 @@
+//! Turns events into the layers of a map.
+
+use iolog::{
+    Body, Complete, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Promise,
+    Result, Start,
+};
+
+use super::layers::{Layer, Layers};
+use super::{DiskMap, Run, State};
+
+struct Open {
+    event: u64,
+    kind: OpKind,
+    /// For a resize, all from the new size on.
+    extent: Extent,
+    discarded: Box<[Extent]>,
+}
+
+#[derive(Default)]
+pub(super) struct Mapper {
+    completes: bool,
+    size_bytes: Option<u64>,
+    is_size_stale: bool,
+    resized: bool,
+    open: Pairing<Open>,
+    layers: Layers,
+    durability: Durability,
+    event: u64,
+    /// Changes that started before this event may have been flushed in a gap.
+    last_gap_event: u64,
+    lost_events: bool,
+}
+
+impl Mapper {
+    pub(super) fn new(header: &Header) -> Self {
+        let completes = header.ordering != Ordering::StartsOnly;
+        Self { completes, size_bytes: header.disk_size_bytes, ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn observe(&mut self, event: &Event<'_>, inside: bool) -> Result<()> {
+        self.event = event.number;
+        match &event.body {
+            Body::Start(start) => self.start(start, inside)?,
+            Body::Complete(complete) => self.complete(event, complete, inside),
+            Body::Gap(_) => {
+                self.lost_events |= inside;
+                self.last_gap_event = event.number;
+                // The size may have changed unseen, so the next resize drops all that is past it.
+                self.is_size_stale = true;
+            }
+            _ => {}
+        }
+        if self.layers.is_due(self.open.len()) {
+            self.flatten()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn start(&mut self, start: &Start<'_>, inside: bool) -> Result<()> {
+        let (extent, discarded) = match start.op {
+            Op::Read(extent) | Op::Write(extent) | Op::WriteZeroes { extent, .. } => {
+                (extent, Box::default())
+            }
+            Op::Discard(ranges) => (Extent::default(), ranges.into()),
+            Op::Resize { size_bytes } => (Extent::between(size_bytes, u64::MAX), Box::default()),
+            Op::Flush => Default::default(),
+        };
+        let open = Open { event: self.event, kind: start.op.kind(), extent, discarded };
+        if !self.completes {
+            self.apply(&open, Promise::Never, true, inside);
+        } else if let Some(lost) = self.open.start(start.id, open)? {
+            self.apply(&lost, Promise::Never, false, inside);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
+        let promise = self.durability.observe(event).unwrap_or(Promise::Never);
+        let Some(mut open) = self.open.complete(complete.id) else {
+            // Its start is not in the log, so neither are its bytes.
+            self.lost_events |= inside;
+            return;
+        };
+        match (complete.status, complete.extent()) {
+            (Ok(()), Some(moved)) => open.extent = moved,
+            (Err(_), _) if open.kind == OpKind::Resize => return,
+            _ => {}
+        }
+        self.apply(&open, promise, complete.status.is_ok(), inside);
+    }
+
+    /// A change that did not succeed may still have taken effect, so a backup needs its bytes.
+    #[inline]
+    fn apply(&mut self, open: &Open, promise: Promise, succeeded: bool, inside: bool) {
+        let (mut extent, rank) = (open.extent, open.event.saturating_add(1));
+        let (state, rank) = match open.kind {
+            OpKind::Read if succeeded => (State::Read, 0),
+            OpKind::Read | OpKind::Flush => return,
+            OpKind::Write => (State::Written, rank),
+            OpKind::WriteZeroes => (State::Zeroed, rank),
+            OpKind::Discard => (State::Discarded, rank),
+            // What it drops reads as zeros if the disk grows again.
+            OpKind::Resize => {
+                let old_bytes = self.size_bytes.filter(|_| !self.is_size_stale);
+                extent = Extent::between(extent.offset_bytes, old_bytes.unwrap_or(u64::MAX));
+                if !succeeded && self.size_bytes.is_none() {
+                    return;
+                }
+                if succeeded {
+                    (self.size_bytes, self.resized) = (Some(extent.offset_bytes), true);
+                    self.is_size_stale = false;
+                }
+                (State::Zeroed, rank)
+            }
+        };
+        if open.kind != OpKind::Resize && state != State::Read && !extent.is_empty() {
+            self.size_bytes = self.size_bytes.map(|size| size.max(extent.end_bytes()));
+        }
+        if inside {
+            self.layers.add(Layer::new(rank, extent, state, promise));
+            for &range in &open.discarded {
+                self.layers.add(Layer::new(rank, range, state, promise));
+            }
+        }
+    }
+
+    /// Event numbers matter only beside the starts of open requests and the last gap, so all
+    /// between two of those become one. Memory then follows the ranges and not the requests.
+    fn flatten(&mut self) -> Result<()> {
+        let open: Vec<_> = self.open.drain().collect();
+        let mut fences: Vec<_> = open.iter().map(|(_, open)| open.event).collect();
+        fences.push(self.last_gap_event);
+        fences.sort_unstable();
+        let latest_like = |event: u64| {
+            let fence = fences.get(fences.partition_point(|&fence| fence <= event));
+            fence.map_or(self.event, |fence| fence - 1)
+        };
+        self.layers.flatten(|layer| {
+            let rank = layer.rank.checked_sub(1).map_or(0, |at| latest_like(at).saturating_add(1));
+            layer.with_rank(rank).with_promise(match layer.promise() {
+                promise if self.durability.is_durable(promise) => Promise::Kept,
+                Promise::AfterFlush(event) => Promise::AfterFlush(latest_like(event)),
+                promise => promise,
+            })
+        });
+        open.into_iter().try_for_each(|(id, open)| self.open.start(id, open).map(drop))
+    }
+
+    pub(super) fn finish(mut self) -> Result<DiskMap> {
+        for (_, open) in std::mem::take(&mut self.open).drain() {
+            self.apply(&open, Promise::Never, false, true);
+        }
+        self.flatten()?;
+        let end_bytes = self.size_bytes.filter(|_| self.resized).unwrap_or(u64::MAX);
+        let runs = self.layers.flat.into_iter().filter(|layer| layer.start_bytes < end_bytes);
+        let mut extents: Vec<_> = runs
+            .map(|layer| Run {
+                offset_bytes: layer.start_bytes,
+                length_bytes: layer.end_bytes.min(end_bytes) - layer.start_bytes,
+                state: layer.state,
+                durable: match layer.state {
+                    State::Read => None,
+                    _ if !self.completes => None,
+                    _ if self.durability.is_durable(layer.promise()) => Some(true),
+                    State::Discarded => Some(false),
+                    _ => (layer.rank > self.last_gap_event).then_some(false),
+                },
+            })
+            .collect();
+        extents.dedup_by(|next, last| {
+            let joins = last.offset_bytes + last.length_bytes == next.offset_bytes
+                && (last.state, last.durable) == (next.state, next.durable);
+            last.length_bytes += if joins { next.length_bytes } else { 0 };
+            joins
+        });
+        Ok(DiskMap { extents, complete: !self.lost_events })
+    }
+}

@@ -1,0 +1,135 @@
+//! One page to look at: figures, findings and charts of one log, or of two side by side.
+
+mod timeline;
+
+use std::io::Write;
+
+use iolog::{Body, End, Header, Ordering, Result, Source, Window};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::timeline::Timeline;
+use crate::lint::Linter;
+use crate::stats::Counter;
+use crate::walk::walk;
+
+// These bound the page's size, whatever the log holds.
+const FINDINGS_EACH: usize = 3;
+const MOST_MARKS: usize = 200;
+const MOST_METADATA: usize = 32;
+const MOST_ERRORS: usize = 32;
+const NAME_BYTES: usize = 100;
+const SENTENCE_BYTES: usize = 700;
+
+/// What a page shows of one log. The layout of its serialized form may change between releases.
+#[derive(Debug, Serialize)]
+pub struct Report(Value);
+
+impl Report {
+    /// Reads `source`, which the page calls `name`.
+    pub fn of(source: &mut dyn Source, window: Window, name: &str) -> Result<Self> {
+        let header = source.header().clone();
+        let mut counter = Counter::new(&header, None);
+        let mut linter = Linter::new(&header, FINDINGS_EACH);
+        // The one by event number is for a log in which no request turns out to have a time.
+        let (mut by_time, mut by_event) = (Timeline::new(), Timeline::new());
+        let (mut marks, mut mark_count, mut untimed) = (Vec::new(), 0u64, 0u64);
+        walk(source, window, |event, inside| {
+            counter.observe(event, inside)?;
+            match (event.body, event.time_ns) {
+                _ if !inside => {}
+                (Body::Start(_) | Body::Complete(_), Some(time_ns)) => {
+                    by_time.add(time_ns, event, counter.depth);
+                }
+                (Body::Start(_) | Body::Complete(_), None) => {
+                    untimed += u64::from(matches!(event.body, Body::Start(_)));
+                    by_event.add(event.number, event, counter.depth);
+                }
+                (Body::Mark(name), time_ns) => {
+                    mark_count += 1;
+                    if marks.len() < MOST_MARKS {
+                        marks
+                            .push(json!({"name": name, "event": event.number, "time_ns": time_ns}));
+                    }
+                }
+                _ => {}
+            }
+            linter.observe(event, inside)
+        })?;
+        let (mut stats, mut lint) = (counter.finish(), linter.finish());
+        stats.errors = stats.errors.into_iter().take(MOST_ERRORS).collect();
+        lint.findings.iter_mut().for_each(|finding| finding.details.clear());
+        let mut report = json!({
+            "name": name,
+            "settings": settings(&header),
+            "paired": header.ordering == Ordering::Paired,
+            "cut_off": source.end() == Some(End::CutOff),
+            "stats": stats,
+            "lint": lint,
+            "marks": marks,
+            "mark_count": mark_count,
+            "timed": !by_time.is_empty(),
+            "untimed_requests": untimed,
+            "timeline": if by_time.is_empty() { by_event } else { by_time },
+        });
+        tame(&mut report, NAME_BYTES);
+        Ok(Self(report))
+    }
+
+    /// Writes a page that needs no other file and is under 2 MB. With `other`, it compares them.
+    pub fn write_html(&self, other: Option<&Self>, mut out: impl Write) -> Result<()> {
+        let logs = Value::from_iter([self].into_iter().chain(other).map(|log| log.0.clone()));
+        // Without this character, no text can end the element that holds it.
+        let logs = logs.to_string().replace('<', "\\u003c");
+        let (style, charts) = (include_str!("page.css"), include_str!("charts.js"));
+        let page = include_str!("page.js");
+        Ok(write!(
+            out,
+            include_str!("page.html"),
+            style = style,
+            logs = logs,
+            charts = charts,
+            page = page
+        )?)
+    }
+}
+
+fn settings(header: &Header) -> Vec<(&str, String)> {
+    let bytes = |size: Option<u64>| size.map_or("unknown".into(), |size| format!("{size} bytes"));
+    let mut settings = vec![
+        ("ordering", header.ordering.to_string()),
+        ("read payload", header.read_payload.to_string()),
+        ("write payload", header.write_payload.to_string()),
+        ("disk size", bytes(header.disk_size_bytes)),
+        ("sector size", bytes(header.sector_size_bytes.map(u64::from))),
+    ];
+    settings.extend(header.mode.map(|mode| ("logger mode", mode.to_string())));
+    let metadata = header.metadata.iter().take(MOST_METADATA);
+    settings.extend(metadata.map(|(key, value)| (key.as_str(), value.clone())));
+    settings
+}
+
+/// Shortens every string, and spells out the characters that are invisible or reorder text.
+fn tame(value: &mut Value, most_bytes: usize) {
+    match value {
+        Value::String(text) => {
+            let mut tamed = String::new();
+            for c in text.chars() {
+                match c {
+                    _ if tamed.len() >= most_bytes => {
+                        tamed.push('…');
+                        break;
+                    }
+                    '"' | '\'' | '\\' => tamed.push(c),
+                    _ => tamed.extend(c.escape_debug()),
+                }
+            }
+            *text = tamed;
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| tame(item, most_bytes)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| {
+            tame(field, if key == "message" { SENTENCE_BYTES } else { most_bytes });
+        }),
+        _ => {}
+    }
+}

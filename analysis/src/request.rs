@@ -1,0 +1,126 @@
+//! A request as results name it: what it asked, when, and on whose behalf.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use iolog::{Body, Event, Op, OpKind, Start};
+use serde::{Serialize, Serializer};
+
+/// The process or thread behind a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The process id.
+    pub pid: Option<u32>,
+    /// The thread id.
+    pub tid: Option<u32>,
+    /// The program's or thread's name.
+    pub name: Option<String>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name.as_deref().unwrap_or("unknown"))?;
+        self.pid.or(self.tid).map_or(Ok(()), |pid| write!(f, "[{pid}]"))
+    }
+}
+
+/// One request of a log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// Its id, which a log may use again once it has completed.
+    pub id: u64,
+    /// Its operation.
+    #[serde(serialize_with = "as_text")]
+    pub op: OpKind,
+    /// Where its first range begins. For a resize, the new size.
+    #[serde(rename = "offset")]
+    pub offset_bytes: Option<u64>,
+    /// The length of all its ranges.
+    #[serde(rename = "length")]
+    pub length_bytes: u64,
+    /// Whether it had force unit access.
+    pub fua: bool,
+    /// The number of its start event.
+    pub event: u64,
+    /// When it started.
+    pub time_ns: Option<u64>,
+    /// Its queue.
+    pub queue: u32,
+    /// Who asked.
+    pub origin: Option<Arc<Origin>>,
+    /// The last mark before its start.
+    pub mark: Option<Arc<str>>,
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} #{}", self.op, self.id)?;
+        match self.offset_bytes {
+            Some(size) if self.op == OpKind::Resize => write!(f, " to {size}")?,
+            Some(offset) => write!(f, " {offset}+{}", self.length_bytes)?,
+            None => {}
+        }
+        write!(f, " (event {}", self.event)?;
+        if let Some(ns) = self.time_ns {
+            write!(f, ", at {}.{:09} s", ns / 1_000_000_000, ns % 1_000_000_000)?;
+        }
+        if let Some(origin) = &self.origin {
+            write!(f, ", by {origin}")?;
+        }
+        if let Some(mark) = &self.mark {
+            write!(f, ", after mark \"{mark}\"")?;
+        }
+        f.write_str(")")
+    }
+}
+
+pub(crate) fn as_text<S: Serializer>(value: &impl fmt::Display, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(value)
+}
+
+/// The origins and the mark that are in force at an event.
+#[derive(Debug, Default)]
+pub(crate) struct Scene {
+    origins: BTreeMap<u32, Arc<Origin>>,
+    pub(crate) mark: Option<Arc<str>>,
+}
+
+impl Scene {
+    pub(crate) fn observe(&mut self, event: &Event<'_>) {
+        match event.body {
+            Body::Mark(name) => self.mark = Some(name.into()),
+            Body::Context(context) => {
+                let (pid, tid, name) = (context.pid, context.tid, context.name.clone());
+                self.origins.insert(context.id, Arc::new(Origin { pid, tid, name }));
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self, start: &Start<'_>) -> Option<&Arc<Origin>> {
+        self.origins.get(&start.flags.origin?)
+    }
+
+    #[inline]
+    pub(crate) fn request(&self, event: &Event<'_>, start: &Start<'_>) -> Request {
+        Request {
+            id: start.id,
+            op: start.op.kind(),
+            offset_bytes: match start.op {
+                Op::Resize { size_bytes } => Some(size_bytes),
+                _ => start.op.extents().first().map(|extent| extent.offset_bytes),
+            },
+            length_bytes: start.op.length_bytes(),
+            fua: start.flags.fua,
+            event: event.number,
+            time_ns: event.time_ns,
+            queue: start.flags.queue,
+            origin: self.origin(start).cloned(),
+            mark: self.mark.clone(),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! How much was asked of a disk, in what pattern, and how long it took.
+
+mod coverage;
+mod distribution;
+mod groups;
+mod tally;
+
+use std::collections::BTreeMap;
+
+use iolog::{
+    Body, Complete, Errno, Event, Header, Op, OpKind, Ordering, Pairing, Result, Source, Start,
+    Window,
+};
+use serde::Serialize;
+
+use self::coverage::Coverage;
+use self::distribution::Samples;
+pub use self::distribution::{Bucket, Distribution};
+use self::groups::Groups;
+pub use self::groups::{Group, GroupBy};
+pub use self::tally::{Operation, Operations};
+use self::tally::{Span, Tally};
+use crate::request::{Request, Scene};
+use crate::walk::walk;
+
+const SLOWEST_KEPT: usize = 10;
+
+/// The distinct bytes that reads and writes name.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct WorkingSet {
+    /// Of reads.
+    pub read_bytes: u64,
+    /// Of writes.
+    pub written_bytes: u64,
+    /// Of both.
+    pub total_bytes: u64,
+    /// The share of the writes' bytes that an earlier write had named, from 0 to 1.
+    pub overwrite_ratio: Option<f64>,
+}
+
+/// One of the slowest requests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Slow {
+    /// Which.
+    #[serde(flatten)]
+    pub request: Request,
+    /// How long it took.
+    pub latency_ns: u64,
+}
+
+/// Figures for the requests that start within a window.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// By operation.
+    pub requests: Operations,
+    /// How many failed.
+    pub failed: Option<u64>,
+    /// How many have no completion in the window.
+    pub unfinished: Option<u64>,
+    /// How many failed with each error.
+    pub errors: BTreeMap<String, u64>,
+    /// Events of all kinds.
+    pub events: u64,
+    /// Places where events were lost. No figure includes those events.
+    pub gaps: u64,
+    /// From the earliest time to the latest.
+    pub duration_ns: Option<u64>,
+    /// Of all operations together.
+    pub latency_ns: Option<Distribution>,
+    /// Requests in flight at each start, itself included.
+    pub queue_depth: Option<Distribution>,
+    /// Completed requests in flight, averaged over time. It needs all their latencies.
+    pub mean_in_flight: Option<f64>,
+    /// The bytes touched.
+    pub working_set: WorkingSet,
+    /// From one flush's start to the next's.
+    pub flush_interval_ns: Option<Distribution>,
+    /// The ten slowest requests, slowest first.
+    pub slowest: Vec<Slow>,
+    /// In order of first appearance, if asked for.
+    pub groups: Vec<Group>,
+}
+
+impl Stats {
+    /// Reads `source`, without its payloads.
+    pub fn of(source: &mut dyn Source, window: Window, by: Option<GroupBy>) -> Result<Self> {
+        source.skip_payloads();
+        let mut counter = Counter::new(source.header(), by);
+        walk(source, window, |event, inside| counter.observe(event, inside))?;
+        Ok(counter.finish())
+    }
+}
+
+pub(crate) struct Counter {
+    ordering: Ordering,
+    scene: Scene,
+    /// Each request that started inside the window, with its group.
+    open: Pairing<(Request, usize)>,
+    tally: Tally,
+    groups: Option<Groups>,
+    span: Span,
+    events: u64,
+    gaps: u64,
+    completed: u64,
+    errors: BTreeMap<Errno, u64>,
+    /// Requests in flight that started after the last gap, which may have hidden the others' end.
+    pub(crate) depth: u64,
+    last_gap_event: u64,
+    depths: Samples,
+    read: Coverage,
+    written: Coverage,
+    last_flush_ns: Option<u64>,
+    flush_intervals: Samples,
+    slowest: Vec<Slow>,
+}
+
+impl Counter {
+    pub(crate) fn new(header: &Header, by: Option<GroupBy>) -> Self {
+        Self {
+            ordering: header.ordering,
+            scene: Scene::default(),
+            open: Pairing::new(),
+            tally: Tally::new(3),
+            groups: by.map(Groups::new),
+            span: Span::EMPTY,
+            events: 0,
+            gaps: 0,
+            completed: 0,
+            errors: BTreeMap::new(),
+            depth: 0,
+            last_gap_event: 0,
+            depths: Samples::new(3),
+            read: Coverage::default(),
+            written: Coverage::default(),
+            last_flush_ns: None,
+            flush_intervals: Samples::new(3),
+            slowest: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn observe(&mut self, event: &Event<'_>, inside: bool) -> Result<()> {
+        if inside {
+            self.events += 1;
+            self.span.add(event.time_ns);
+        }
+        match &event.body {
+            Body::Start(start) => {
+                self.depth += 1;
+                if inside {
+                    self.start(event, start)?;
+                }
+            }
+            Body::Complete(complete) => self.complete(event, complete),
+            Body::Gap(_) => {
+                self.gaps += u64::from(inside);
+                (self.depth, self.last_gap_event, self.last_flush_ns) = (0, event.number, None);
+            }
+            _ => self.scene.observe(event),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn start(&mut self, event: &Event<'_>, start: &Start<'_>) -> Result<()> {
+        self.tally.start(start);
+        match start.op {
+            Op::Read(extent) => self.read.add(extent),
+            Op::Write(extent) => self.written.add(extent),
+            Op::Flush => {
+                let last_ns = std::mem::replace(&mut self.last_flush_ns, event.time_ns);
+                if let Some(ns) = last_ns.and_then(|last_ns| event.time_ns?.checked_sub(last_ns)) {
+                    self.flush_intervals.add(ns);
+                }
+            }
+            _ => {}
+        }
+        let request = self.scene.request(event, start);
+        let group = self.groups.as_mut().map_or(0, |groups| {
+            let index = groups.index_of(&request);
+            let (_, tally, span) = &mut groups.all[index];
+            tally.start(start);
+            span.add(event.time_ns);
+            index
+        });
+        if self.ordering == Ordering::Paired {
+            self.depths.add(self.depth);
+        }
+        if self.ordering != Ordering::StartsOnly {
+            self.open.start(start.id, (request, group))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>) {
+        let Some(started) = &complete.start else { return };
+        self.depth = self.depth.saturating_sub((started.number >= self.last_gap_event).into());
+        let Some((request, group)) = self.open.complete(complete.id) else { return };
+        self.completed += 1;
+        if let Err(errno) = complete.status {
+            *self.errors.entry(errno).or_default() += 1;
+        }
+        let latency_ns = event.duration_ns().filter(|_| self.ordering == Ordering::Paired);
+        self.tally.complete(request.op, complete.status.is_err(), latency_ns);
+        if let Some(groups) = &mut self.groups {
+            let (_, tally, span) = &mut groups.all[group];
+            tally.complete(request.op, complete.status.is_err(), latency_ns);
+            span.add(event.time_ns);
+        }
+        if let Some(latency_ns) = latency_ns
+            && self.slowest.get(SLOWEST_KEPT - 1).is_none_or(|last| latency_ns > last.latency_ns)
+        {
+            let place = self.slowest.partition_point(|slow| slow.latency_ns >= latency_ns);
+            self.slowest.insert(place, Slow { request, latency_ns });
+            self.slowest.truncate(SLOWEST_KEPT);
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Stats {
+        let (completes, duration_ns) =
+            (self.ordering != Ordering::StartsOnly, self.span.duration_ns());
+        let requests = self.tally.summary(duration_ns, completes);
+        let started: u64 = OpKind::ALL.iter().map(|&kind| requests[kind].count).sum();
+        let (read_bytes, written_bytes) = (self.read.size_bytes(), self.written.size_bytes());
+        self.read.absorb(self.written);
+        let all_written_bytes = Some(requests[OpKind::Write].bytes).filter(|&bytes| bytes > 0);
+        let latencies = self.tally.latencies();
+        let latency_ns = latencies.summary();
+        let all_timed = latency_ns.as_ref().is_some_and(|known| known.count == self.completed);
+        Stats {
+            failed: completes.then(|| self.errors.values().sum()),
+            unfinished: completes.then_some(started - self.completed),
+            errors: self.errors.iter().map(|(errno, &count)| (errno.to_string(), count)).collect(),
+            events: self.events,
+            gaps: self.gaps,
+            duration_ns,
+            latency_ns,
+            queue_depth: self.depths.summary(),
+            mean_in_flight: duration_ns
+                .filter(|&ns| ns > 0 && all_timed)
+                .map(|ns| latencies.sum as f64 / ns as f64),
+            working_set: WorkingSet {
+                read_bytes,
+                written_bytes,
+                total_bytes: self.read.size_bytes(),
+                overwrite_ratio: all_written_bytes
+                    .map(|all| (all - written_bytes) as f64 / all as f64),
+            },
+            flush_interval_ns: self.flush_intervals.summary(),
+            slowest: self.slowest,
+            groups: self.groups.map(|groups| groups.finish(completes)).unwrap_or_default(),
+            requests,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The figures for each operation, of a whole log or of one group.
+
+use std::ops::Index;
+
+use iolog::{OpKind, Start};
+use serde::{Serialize, Serializer};
+
+use super::distribution::{Distribution, Samples};
+
+/// The requests of one operation.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Operation {
+    /// How many started.
+    pub count: u64,
+    /// The bytes that they name, saturating.
+    pub bytes: u64,
+    /// How many failed.
+    pub failed: Option<u64>,
+    /// Requests a second.
+    pub iops: Option<f64>,
+    /// Bytes a second.
+    pub bytes_per_second: Option<f64>,
+    /// From start to completion, of those whose times are known and in order.
+    pub latency_ns: Option<Distribution>,
+    /// Their lengths.
+    pub size_bytes: Option<Distribution>,
+    /// How many began where the one before ended.
+    pub sequential: u64,
+    /// How many have offsets and lengths that are multiples of 512.
+    pub aligned_512: u64,
+    /// How many have offsets and lengths that are multiples of 4096.
+    pub aligned_4096: u64,
+}
+
+/// An [`Operation`] for each [`OpKind`], which is its index.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operations([Operation; OpKind::ALL.len()]);
+
+impl Index<OpKind> for Operations {
+    type Output = Operation;
+
+    fn index(&self, kind: OpKind) -> &Operation {
+        &self.0[kind as usize]
+    }
+}
+
+impl Serialize for Operations {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(OpKind::ALL.map(|kind| (kind.name(), &self[kind])))
+    }
+}
+
+#[derive(Debug)]
+struct Counts {
+    count: u64,
+    failed: u64,
+    latencies: Samples,
+    sizes: Samples,
+    last_end_bytes: Option<u64>,
+    sequential: u64,
+    aligned: [u64; 2],
+}
+
+#[derive(Debug)]
+pub(super) struct Tally {
+    counts: [Counts; OpKind::ALL.len()],
+    digits: u8,
+}
+
+impl Tally {
+    pub(super) fn new(digits: u8) -> Self {
+        let counts = OpKind::ALL.map(|_| Counts {
+            count: 0,
+            failed: 0,
+            latencies: Samples::new(digits),
+            sizes: Samples::new(digits),
+            last_end_bytes: None,
+            sequential: 0,
+            aligned: [0; 2],
+        });
+        Self { counts, digits }
+    }
+
+    #[inline]
+    pub(super) fn start(&mut self, start: &Start<'_>) {
+        let (counts, extents) = (&mut self.counts[start.op.kind() as usize], start.op.extents());
+        counts.count += 1;
+        let (Some(first), Some(last)) = (extents.first(), extents.last()) else { return };
+        counts.sizes.add(start.op.length_bytes());
+        counts.sequential += u64::from(counts.last_end_bytes == Some(first.offset_bytes));
+        counts.last_end_bytes = Some(last.end_bytes());
+        let bits = extents.iter().fold(0, |bits, at| bits | at.offset_bytes | at.length_bytes);
+        counts.aligned[0] += u64::from(bits.is_multiple_of(512));
+        counts.aligned[1] += u64::from(bits.is_multiple_of(4096));
+    }
+
+    #[inline]
+    pub(super) fn complete(&mut self, kind: OpKind, failed: bool, latency_ns: Option<u64>) {
+        let counts = &mut self.counts[kind as usize];
+        counts.failed += u64::from(failed);
+        if let Some(latency_ns) = latency_ns {
+            counts.latencies.add(latency_ns);
+        }
+    }
+
+    pub(super) fn latencies(&self) -> Samples {
+        let mut all = Samples::new(self.digits);
+        self.counts.iter().for_each(|counts| all.absorb(&counts.latencies));
+        all
+    }
+
+    pub(super) fn summary(&self, duration_ns: Option<u64>, completes: bool) -> Operations {
+        let rate = |amount| duration_ns.filter(|&ns| ns > 0).map(|ns| amount * 1e9 / ns as f64);
+        Operations(self.counts.each_ref().map(|counts| Operation {
+            count: counts.count,
+            bytes: counts.sizes.sum.try_into().unwrap_or(u64::MAX),
+            failed: completes.then_some(counts.failed),
+            iops: rate(counts.count as f64),
+            bytes_per_second: rate(counts.sizes.sum as f64),
+            latency_ns: counts.latencies.summary(),
+            size_bytes: counts.sizes.summary(),
+            sequential: counts.sequential,
+            aligned_512: counts.aligned[0],
+            aligned_4096: counts.aligned[1],
+        }))
+    }
+}
+
+/// The earliest and the latest of some times, in whatever order they come.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span(u64, u64);
+
+impl Span {
+    pub(super) const EMPTY: Self = Self(u64::MAX, 0);
+
+    #[inline]
+    pub(super) fn add(&mut self, time_ns: Option<u64>) {
+        if let Some(time_ns) = time_ns {
+            *self = Self(self.0.min(time_ns), self.1.max(time_ns));
+        }
+    }
+
+    pub(super) fn duration_ns(self) -> Option<u64> {
+        self.1.checked_sub(self.0)
+    }
+}

@@ -1,0 +1,26 @@
+//! The one pass over a log that every analysis makes.
+
+use iolog::{Event, Place, Result, Source, Window};
+
+/// Shows `visit` each event up to the window's end, and whether it is inside the window.
+///
+/// Earlier events matter too: they say who the origins are and what the disk holds.
+#[inline]
+pub(crate) fn walk(
+    source: &mut dyn Source,
+    mut window: Window,
+    mut visit: impl FnMut(&Event<'_>, bool) -> Result<()>,
+) -> Result<()> {
+    while !window.is_closed() {
+        // Borrowed where it lies, because moving an event costs as much as counting it.
+        match &source.next_event() {
+            Ok(Some(event)) => match window.place(event)? {
+                Place::After => break,
+                place => visit(event, place == Place::Inside)?,
+            },
+            Ok(None) => break,
+            Err(error) => return Err(error.clone()),
+        }
+    }
+    window.finish()
+}

@@ -1,0 +1,70 @@
+//! `iolog blame`
+
+use std::io::{self, Write};
+
+use clap::Args;
+use iolog::{Extent, Result};
+use iolog_analysis::{Blame, Outcome, Touch};
+use iolog_formats::{Plain, write_json};
+
+use super::{Status, analyse};
+use crate::args::{LogArgs, WindowArgs};
+use crate::{console, units};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    window: WindowArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    log: LogArgs,
+    /// The bytes to ask about; one byte without a length
+    #[arg(value_name = "OFFSET[+LENGTH]", value_parser = units::parse_range)]
+    range: Extent,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    let (window, range) = (arguments.window.window(), arguments.range);
+    let blame = analyse(&mut arguments.log.open()?, |trace| Blame::of(trace, window, range))?;
+    if blame.gaps > 0 {
+        console::tell("warning", "the log lost events, which may have touched these bytes too");
+    }
+    console::report(|out| match arguments.json {
+        true => write_json(out, &blame),
+        false if blame.history.is_empty() => writeln!(out, "no request touches {range}"),
+        false => blame.history.iter().try_for_each(|touch| print(out, touch)),
+    })?;
+    Ok(Status::Done)
+}
+
+fn print(out: &mut dyn Write, touch: &Touch) -> io::Result<()> {
+    write!(out, "{}: ", Plain(&touch.request))?;
+    match (touch.status, &touch.error) {
+        (_, Some(error)) => write!(out, "failed with {error}")?,
+        (Outcome::Ok, _) => write!(out, "ok")?,
+        (Outcome::Unfinished, _) => write!(out, "unfinished")?,
+        _ => write!(out, "status unknown")?,
+    }
+    if let Some(ns) = touch.latency_ns {
+        write!(out, " in {}", units::time(ns))?;
+    }
+    if let Some(moved) = touch.transferred_bytes.filter(|&n| n < touch.request.length_bytes) {
+        write!(out, ", only {moved} bytes")?;
+    }
+    match (touch.durable_at, touch.durable) {
+        (Some(at), _) => {
+            let time = at.time_ns.map_or(String::new(), |ns| format!(", {}", units::time(ns)));
+            let when = if at.after_gap { "at the latest from" } else { "from" };
+            write!(out, "; durable {when} event {}{time}, through ", at.event)?;
+            match touch.request.fua {
+                true => writeln!(out, "FUA"),
+                false => writeln!(out, "flush #{}", at.id),
+            }
+        }
+        (None, Some(_)) => writeln!(out, "; not durable"),
+        (None, None) if touch.request.op.is_change() => writeln!(out, "; durability unknown"),
+        (None, None) => writeln!(out),
+    }
+}

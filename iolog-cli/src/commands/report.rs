@@ -1,0 +1,60 @@
+//! `iolog report`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use iolog::{Error, Header, Result};
+use iolog_analysis::Report;
+use iolog_formats::{OutputFile, write_json};
+use serde_json::json;
+
+use super::{Status, analyse};
+use crate::args::{LogArgs, WindowArgs};
+use crate::console;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// The page to write
+    #[arg(short, long, value_name = "FILE.html", required_unless_present = "json")]
+    output: Option<PathBuf>,
+    /// Replace an existing file
+    #[arg(long, requires = "output")]
+    force: bool,
+    #[command(flatten)]
+    window: WindowArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    log: LogArgs,
+    /// A second log to compare with, such as a recording of the first one's replay
+    other: Option<PathBuf>,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+    let mut traces = vec![arguments.log.open()?];
+    if let Some(other) = &arguments.other {
+        if other.as_path() == "-" && arguments.log.log == *other {
+            return Err(Error::invalid("only one of the logs can come from standard input"));
+        }
+        traces.push(iolog_formats::Trace::open(other)?);
+    }
+    let file = arguments.output.as_deref().map(|path| {
+        traces.iter().try_for_each(|trace| trace.refuse_as_output(path))?;
+        OutputFile::create(path, arguments.force, &Header::default())
+    });
+    let file = file.transpose()?;
+    let reports = traces.iter_mut().map(|trace| {
+        let name = trace.name().to_owned();
+        analyse(trace, |trace| Report::of(trace, arguments.window.window(), &name))
+    });
+    let reports = reports.collect::<Result<Vec<_>>>()?;
+    if let Some(mut file) = file {
+        reports[0].write_html(reports.get(1), &mut file)?;
+        file.keep()?;
+    }
+    if arguments.json {
+        console::report(|out| write_json(out, &json!({"logs": reports})))?;
+    }
+    Ok(Status::Done)
+}
