@@ -8,8 +8,8 @@ use iolog::{Extent, OpKind, RangeMap};
 use super::bytes::{Bytes, Kept, zero_digest};
 use crate::Request;
 
-/// Between this many and twice as many digests of recent writes can explain a stale read.
-const RECENT_DIGESTS: usize = 1 << 17;
+/// At least half this many blocks of recent writes can explain a stale read.
+const RECENT_KEYS: usize = 200_000;
 /// How far from wrong zeros a discard is still worth naming.
 const NEAR_BYTES: u64 = 1 << 20;
 
@@ -55,7 +55,7 @@ pub(super) struct Contents {
     changed: RangeMap<Held>,
     /// What reads returned where no change's fingerprints could judge them.
     seen: RangeMap<Rc<Witness>>,
-    /// By digest: a write and where it put those bytes. The older half is dropped in one go.
+    /// By [`keys`]: a write and where it put those bytes. The older half is dropped in one go.
     recent: [HashMap<u64, (Rc<Request>, u64)>; 2],
 }
 
@@ -84,17 +84,20 @@ impl Contents {
         let Some(kept) = &write.kept else { return };
         let request = Rc::new(write.request.clone());
         for (cell, digest) in kept.cells() {
-            if self.recent[0].len() >= RECENT_DIGESTS {
+            if self.recent[0].len() >= RECENT_KEYS {
                 self.recent.swap(0, 1);
                 self.recent[0].clear();
             }
-            self.recent[0].insert(digest, (Rc::clone(&request), cell.offset_bytes));
+            for key in keys(digest, cell) {
+                self.recent[0].insert(key, (Rc::clone(&request), cell.offset_bytes));
+            }
         }
     }
 
-    /// A recent write that had bytes with this digest, and where.
-    pub(super) fn writer_of(&self, digest: u64) -> Option<(&Request, u64)> {
-        let (request, offset_bytes) = self.recent.iter().find_map(|half| half.get(&digest))?;
+    /// A recent write that had bytes with this digest, and where: at `cell` if any did.
+    pub(super) fn writer_of(&self, digest: u64, cell: Extent) -> Option<(&Request, u64)> {
+        let find = |key| self.recent.iter().find_map(|half| half.get(&key));
+        let (request, offset_bytes) = keys(digest, cell).into_iter().find_map(find)?;
         Some((request, *offset_bytes))
     }
 
@@ -151,6 +154,11 @@ impl Contents {
         }
         judged.iter().map(|(run, ())| run.length_bytes).sum()
     }
+}
+
+/// One for these bytes in this place and one for them anywhere, since a pattern is in many places.
+fn keys(digest: u64, cell: Extent) -> [u64; 2] {
+    [digest ^ !cell.offset_bytes, digest]
 }
 
 /// Compares the cells of `run` for which both sides have a digest.

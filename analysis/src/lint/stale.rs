@@ -49,7 +49,7 @@ fn resemblance(conflict: &Conflict, contents: &Contents) -> Option<Resemblance> 
         let discard = contents.discard_near(cell, conflict.expected.request.event).cloned();
         return Some(Resemblance::Zeros { discard });
     }
-    let (request, offset_bytes) = contents.writer_of(conflict.found_digest)?;
+    let (request, offset_bytes) = contents.writer_of(conflict.found_digest, cell)?;
     let request = request.clone();
     Some(match offset_bytes == cell.offset_bytes {
         true => Resemblance::OlderWrite { request },

@@ -107,6 +107,8 @@ impl Mapper {
                 let old_bytes = self.size_bytes.filter(|_| !self.is_size_stale);
                 extent = Extent::between(extent.offset_bytes, old_bytes.unwrap_or(u64::MAX));
                 if !succeeded && self.size_bytes.is_none() {
+                    // Nothing tells which bytes it may have dropped.
+                    self.lost_events |= inside;
                     return;
                 }
                 if succeeded {

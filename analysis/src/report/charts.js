@@ -96,16 +96,20 @@ function clock(log, span, width) {
 }
 
 // Each line has a name, a colour and a value or null for each bin.
-function lineChart(width, log, span, lines, highest, format) {
+function lineChart(width, log, span, lines, [lowest, highest], format) {
   const along = clock(log, span, width);
   const values = (bin) => lines.map((line) => `${line.name}: ${line.values[bin] == null ? "none" : format(line.values[bin])}`);
-  const y = axis(0, highest, format, 4, format === byteRate);
+  // Latencies lie orders of magnitude apart, so their axis counts powers of ten.
+  const level = format === time ? (ns) => Math.log10(Math.max(ns, 1)) : (value) => value;
+  const y = format === time
+    ? axis(Math.floor(level(lowest)), Math.ceil(level(highest)), (power) => time(10 ** power), 6)
+    : axis(0, highest, format, 4, format === byteRate);
   const plot = frame(width, 150, along.x, y, (at) => along.describe(at, values));
   along.drawMarks(plot);
-  for (const { values, colour } of lines) {
+  for (const { values, colour } of lines.toReversed()) {
     const steps = values.map((value, bin) => {
       if (value == null) return "";
-      const point = `${plot.px(along.edge(bin))} ${plot.py(value)}`;
+      const point = `${plot.px(along.edge(bin))} ${plot.py(level(value))}`;
       return `${values[bin - 1] == null ? "M" : "L"}${point}H${plot.px(along.edge(bin + 1))}`;
     });
     plot.root.append(svg("path", { d: steps.join(""), fill: "none", stroke: colour, "stroke-width": 1.5 }));

@@ -75,8 +75,10 @@ function span(log) {
 
 function overTime(title, kinds, format, isKnown, value) {
   const lines = (log) => kinds.map((kind, index) => ({ ...kind, values: log.timeline.bins.map((bin) => value(bin, index, log.timeline.bin_width / 1e9)) }));
-  const highest = Math.max(1, ...logs.filter(isKnown).flatMap(lines).flatMap((line) => line.values));
-  return charts(title, kinds, (log, width) => (isKnown(log) ? lineChart(width, log, span(log), lines(log), highest, format) : null));
+  const values = logs.filter(isKnown).flatMap(lines).flatMap((line) => line.values).filter((value) => value != null);
+  const highest = Math.max(1, ...values);
+  const range = [Math.min(highest, ...values), highest];
+  return charts(title, kinds, (log, width) => (isKnown(log) ? lineChart(width, log, span(log), lines(log), range, format) : null));
 }
 
 function distribution(title, key, format) {
