@@ -168,6 +168,8 @@ fn each_planted_bug_is_pinned_on_its_request_from_data_or_digests() {
         let expected = match bug {
             Bug::OffByOne => (2, 0, ""),
             Bug::WideDiscard => (4, 0, "zeros Some(2)"),
+            // The block has one new sector and seven old ones, so its digest matches no write.
+            Bug::StaleCache if payload == Payload::Digest => (6, 4, ""),
             Bug::StaleCache => (6, 4, "older 0"),
             Bug::NarrowOffset => (4, 0, "elsewhere 2"),
             Bug::LostOnReopen => (2, 0, "zeros None"),
