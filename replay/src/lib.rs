@@ -22,6 +22,7 @@
 mod buffer;
 mod certainty;
 mod control;
+pub mod crash;
 mod dice;
 mod engine;
 mod execute;
@@ -38,6 +39,8 @@ mod plan;
 mod prefill;
 #[cfg(target_os = "linux")]
 mod process;
+#[cfg(feature = "redb")]
+mod redb_backend;
 mod remap;
 mod replay;
 mod run;
@@ -54,6 +57,8 @@ pub use expected::{Difference, Mismatch};
 pub use faulty::{Faulty, Rule};
 pub use generate::{Generator, Offsets, Recipe};
 pub use options::{Engine, Fill, Options, Pace, Speed};
+#[cfg(feature = "redb")]
+pub use redb_backend::RedbBackend;
 pub use replay::Replay;
 pub use run::Run;
 pub use shrink::{Shrinker, Shrunk};

@@ -33,7 +33,10 @@ fn the_same_seed_gives_the_same_log_in_every_release() {
     for (name, seed) in [("a", 7), ("b", 8)] {
         scratch.ok(&format!("iolog generate -o {name} --seed {seed} {MIXED}"));
     }
-    assert_eq!(scratch.sha256("a"), "7abc2abd6a85a616798d02b4d6a3c91b024d5aa8d34b2536553f90b2e2aab44b");
+    assert_eq!(
+        scratch.sha256("a"),
+        "7abc2abd6a85a616798d02b4d6a3c91b024d5aa8d34b2536553f90b2e2aab44b"
+    );
     assert_ne!(scratch.sha256("b"), scratch.sha256("a"));
 }
 

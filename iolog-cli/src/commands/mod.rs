@@ -2,6 +2,8 @@
 
 mod check;
 mod convert;
+#[cfg(target_os = "linux")]
+mod crash;
 mod dump;
 mod generate;
 mod info;
@@ -32,6 +34,9 @@ pub(crate) enum Command {
     Replay(replay::Arguments),
     /// List the blocks of an image that differ from their last logged write
     Verify(verify::Arguments),
+    /// Run a checker on the images that a power cut could have left
+    #[cfg(target_os = "linux")]
+    Crash(crash::Arguments),
     /// Show a log's settings and what it holds
     Info(info::Arguments),
     /// Print a log's events, as text or JSON Lines
@@ -56,6 +61,8 @@ impl Command {
             Self::Mark(arguments) => mark::run(&arguments),
             Self::Replay(arguments) => replay::run(&arguments),
             Self::Verify(arguments) => verify::run(&arguments),
+            #[cfg(target_os = "linux")]
+            Self::Crash(arguments) => crash::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
             Self::Dump(arguments) => dump::run(&arguments),
             Self::Check(arguments) => check::run(&arguments),

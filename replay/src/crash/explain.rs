@@ -1,0 +1,168 @@
+//! Shrinks a failing state to what makes it fail, and groups the states that have one cause.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use iolog::{Extent, OpKind, Result};
+
+use super::image::Case;
+use super::item::Item;
+use super::judge::{Fault, Judge, Verdict};
+use super::report::Cause;
+use super::scene::State;
+use super::settings::Tear;
+
+/// Shrinking is slow, and a longer list helps nobody.
+const MOST_CAUSES: usize = 20;
+/// The most tries that go into narrowing one request, or into dropping orders.
+const MOST_DETAIL_TRIES: usize = 64;
+
+/// What a request is known by from one commit to the next.
+type Shape = (OpKind, Extent);
+
+fn shape_of(item: &Item) -> Shape {
+    if item.is_paint() { (item.op, item.span) } else { (OpKind::Resize, Extent::default()) }
+}
+
+fn damaged(case: &Case) -> Vec<usize> {
+    let scene = &case.scene;
+    scene
+        .at_risk()
+        .filter(|&item| case.state.lost[scene.bits[item].clone()].contains(&true))
+        .collect()
+}
+
+fn shapes(case: &Case) -> BTreeSet<Shape> {
+    damaged(case).into_iter().map(|item| shape_of(&case.scene.items[item])).collect()
+}
+
+struct Group {
+    kind: String,
+    depth: u32,
+    shapes: BTreeSet<Shape>,
+    cause: Cause,
+}
+
+#[derive(Default)]
+pub(super) struct Causes(Vec<Group>);
+
+impl Causes {
+    pub(super) fn add(
+        &mut self,
+        case: &Arc<Case>,
+        fault: Arc<Fault>,
+        tear: Tear,
+        judge: &mut Judge<'_>,
+    ) -> Result<()> {
+        let (kind, depth, lost) = (fault.kind.clone(), case.depth(), shapes(case));
+        let mut trial = Trial { case: Arc::clone(case), fault, judge };
+        let has_room = self.0.len() < MOST_CAUSES;
+        let mut kin: Vec<_> =
+            self.0.iter_mut().filter(|group| group.kind == kind && group.depth == depth).collect();
+        for group in kin.iter_mut().filter(|group| group.shapes.is_subset(&lost)) {
+            let mut others = damaged(case);
+            others.retain(|&item| !group.shapes.contains(&shape_of(&case.scene.items[item])));
+            if trial.restore(&others)? {
+                group.cause.states += 1;
+                return Ok(());
+            }
+        }
+        if !has_room {
+            return Ok(());
+        }
+        trial.fewest_requests()?;
+        let shapes = shapes(&trial.case);
+        if let Some(group) = kin.iter_mut().find(|group| group.shapes == shapes) {
+            group.cause.states += 1;
+            return Ok(());
+        }
+        trial.fewest_orders()?;
+        for item in damaged(&trial.case) {
+            trial.simplest_tear(case.scene.bits[item].clone(), tear)?;
+        }
+        // A simpler tear can make another loss needless.
+        trial.fewest_requests()?;
+        self.0.push(Group { kind, depth, shapes, cause: Cause::new(trial.case, &trial.fault) });
+        Ok(())
+    }
+
+    pub(super) fn into_list(self) -> Vec<Cause> {
+        self.0.into_iter().map(|group| group.cause).collect()
+    }
+}
+
+/// The simplest state so far that fails in the same way.
+struct Trial<'a, 'b> {
+    case: Arc<Case>,
+    fault: Arc<Fault>,
+    judge: &'a mut Judge<'b>,
+}
+
+impl Trial<'_, '_> {
+    /// Keeps the change if the state still fails.
+    fn attempt(&mut self, change: impl FnOnce(&mut State)) -> Result<bool> {
+        let mut state = State { seed: None, ..self.case.state.clone() };
+        change(&mut state);
+        let case = Arc::new(self.case.with(state));
+        match self.judge.verdict(&case)? {
+            Verdict::Failed(fault) if fault.kind == self.fault.kind => {
+                (self.case, self.fault) = (case, fault);
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn restore(&mut self, items: &[usize]) -> Result<bool> {
+        let scene = Arc::clone(&self.case.scene);
+        self.attempt(|state| {
+            items.iter().for_each(|&item| state.lost[scene.bits[item].clone()].fill(false));
+        })
+    }
+
+    /// Ends when no single request can be given back.
+    fn fewest_requests(&mut self) -> Result<()> {
+        self.attempt(|state| (state.order, state.unit_orders) = Default::default())?;
+        let mut length = damaged(&self.case).len();
+        while length > 0 {
+            let mut has_shrunk = false;
+            for items in damaged(&self.case).chunks(length) {
+                has_shrunk |= self.restore(items)?;
+            }
+            length = if length == 1 { usize::from(has_shrunk) } else { length.div_ceil(2) };
+        }
+        Ok(())
+    }
+
+    fn fewest_orders(&mut self) -> Result<()> {
+        // Under another order of the steps, a unit's own order may be all that keeps it lawful.
+        let state = &self.case.state;
+        let units = state.unit_orders.keys().copied().filter(|_| state.order.is_empty());
+        for unit in units.take(MOST_DETAIL_TRIES).collect::<Vec<_>>() {
+            self.attempt(|state| drop(state.unit_orders.remove(&unit)))?;
+        }
+        Ok(())
+    }
+
+    /// Loses a request whole if that will do, and otherwise as little of it as can be found.
+    fn simplest_tear(&mut self, bits: Range<usize>, tear: Tear) -> Result<()> {
+        if self.attempt(|state| state.lost[bits.clone()].fill(true))? {
+            return Ok(());
+        }
+        let (mut length, mut tries) = (bits.len(), 0);
+        while length > 1 {
+            length = length.div_ceil(2);
+            let lost: Vec<_> = bits.clone().filter(|&bit| self.case.state.lost[bit]).collect();
+            for run in lost.chunks(length).take(MOST_DETAIL_TRIES - tries) {
+                tries += 1;
+                let still_fails =
+                    self.attempt(|state| run.iter().for_each(|&bit| state.lost[bit] = false))?;
+                if !still_fails && tear == Tear::Prefix {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}

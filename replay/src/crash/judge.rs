@@ -1,0 +1,124 @@
+//! Runs the checker, and remembers what it said.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use iolog::Result;
+
+use super::image::{Case, Crash, Recording};
+use super::settings::Settings;
+
+/// Why a checker turned an image down.
+pub(super) struct Fault {
+    /// Faults of different kinds never count as having one cause.
+    pub(super) kind: String,
+    pub(super) reason: String,
+    pub(super) output: String,
+}
+
+#[derive(Clone)]
+pub(super) enum Verdict {
+    Passed,
+    Failed(Arc<Fault>),
+    /// The test was stopped first.
+    Unknown,
+}
+
+impl Verdict {
+    pub(super) fn of_closure(
+        check: impl FnOnce() -> Result<(), Box<dyn std::error::Error>>,
+    ) -> Self {
+        let reason = match catch_unwind(AssertUnwindSafe(check)) {
+            Ok(Ok(())) => return Self::Passed,
+            Ok(Err(error)) => error.to_string(),
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or("no message"))
+            }
+        };
+        // One bug gives other numbers in each state.
+        let kind =
+            reason.lines().take(1).flat_map(str::chars).filter(|c| !c.is_numeric()).collect();
+        Self::Failed(Arc::new(Fault { kind, reason, output: String::new() }))
+    }
+}
+
+/// An error is trouble, and no finding.
+pub(super) type Checker<'a> = &'a (dyn Fn(&Crash) -> Result<Verdict> + Sync);
+
+/// A verdict, and the log of the recovery if that is to be crashed too.
+pub(super) type Hearing = (Verdict, Option<Vec<u8>>);
+
+pub(super) struct Judge<'a> {
+    checker: Checker<'a>,
+    settings: &'a Settings,
+    /// By [`Case::key`].
+    verdicts: HashMap<u64, Verdict>,
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn new(checker: Checker<'a>, settings: &'a Settings) -> Self {
+        Self { checker, settings, verdicts: HashMap::new() }
+    }
+
+    pub(super) fn verdict(&mut self, case: &Arc<Case>) -> Result<Verdict> {
+        let (verdict, _) = self.hear(case, false)?;
+        self.verdicts.insert(case.key(), verdict.clone());
+        Ok(verdict)
+    }
+
+    /// Checks them in parallel. The answers are in order, and end early only after a stop.
+    pub(super) fn hear_all(&mut self, cases: &[Arc<Case>]) -> Result<Vec<Hearing>> {
+        let (next, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let work = || {
+            let mut heard = Vec::new();
+            while !is_over.load(Relaxed) {
+                let index = next.fetch_add(1, Relaxed);
+                let Some(case) = cases.get(index) else { break };
+                let hearing = self.hear(case, case.depth() < self.settings.recovery_depth);
+                if match &hearing {
+                    Ok((Verdict::Passed, _)) => false,
+                    Ok((Verdict::Failed(_), _)) => self.settings.fail_fast,
+                    _ => true,
+                } {
+                    is_over.store(true, Relaxed);
+                }
+                heard.push((index, hearing));
+            }
+            heard
+        };
+        let mut heard = std::thread::scope(|scope| {
+            // With fewer threads than were asked for, it only takes longer.
+            let helpers: Vec<_> = (1..self.settings.jobs.min(cases.len()))
+                .map_while(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
+                .collect();
+            let mut heard = work();
+            for helper in helpers {
+                heard
+                    .extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            heard
+        });
+        heard.sort_by_key(|hearing| hearing.0);
+        let heard: Vec<Hearing> =
+            heard.into_iter().map(|hearing| hearing.1).collect::<Result<_>>()?;
+        self.verdicts.extend(cases.iter().zip(&heard).map(|(case, of)| (case.key(), of.0.clone())));
+        Ok(heard)
+    }
+
+    fn hear(&self, case: &Arc<Case>, records: bool) -> Result<Hearing> {
+        match self.verdicts.get(&case.key()) {
+            _ if self.settings.watch.is_stopped() => return Ok((Verdict::Unknown, None)),
+            Some(Verdict::Passed) if records => {}
+            Some(verdict) => return Ok((verdict.clone(), None)),
+            None => {}
+        }
+        let recording = records.then(Recording::default);
+        let logger = recording.as_ref().map(Recording::logger).transpose()?;
+        let verdict = (self.checker)(&Crash::new(Arc::clone(case), logger.clone()))?;
+        logger.iter().try_for_each(|logger| logger.close())?;
+        Ok((verdict, recording.map(|recording| recording.take())))
+    }
+}

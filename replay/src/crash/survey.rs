@@ -1,0 +1,148 @@
+//! Reads a log once, to refuse one that cannot give true images.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::Arc;
+
+use iolog::{
+    Body, Content, Disk, Error, Fingerprint, Header, MemDisk, Op, OpKind, Ordering, Place, Result,
+    Source, Window,
+};
+
+use super::layer::{Hashed, Layer};
+
+/// What a recording began with.
+pub(super) struct Base {
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) file: Option<File>,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) events: u64,
+    /// How many events have happened just after the window's first and last.
+    pub(super) window: Option<(u64, u64)>,
+    /// What short requests moved, by their start's number. The rest never reached the disk.
+    pub(super) short_bytes: HashMap<u64, u64>,
+    pub(super) warnings: Vec<String>,
+    /// How far requests reach before the first resize.
+    reach_bytes: u64,
+}
+
+impl Survey {
+    pub(super) fn of(source: &mut dyn Source, mut window: Window) -> Result<Self> {
+        check_header(source.header())?;
+        let mut survey = Self::default();
+        let (mut has_resized, mut has_changes, mut writebacks) = (false, false, 0u64);
+        while let Some(event) = source.next_event()? {
+            let number = event.number;
+            survey.events = number.saturating_add(1);
+            if window.place(&event)? == Place::Inside {
+                survey.window.get_or_insert((survey.events, 0)).1 = survey.events;
+            }
+            match event.body {
+                Body::Gap(_) => {
+                    return Err(Error::refused(format_args!(
+                        "the log has a gap at event {number}, so what the disk held is unknown; \
+                         record without a ring and without dropping events"
+                    )));
+                }
+                Body::Start(start) => {
+                    let is_write = matches!(start.op, Op::Write(extent) if !extent.is_empty());
+                    if is_write && !matches!(start.content, Content::Data(_)) {
+                        return Err(Error::refused(format_args!(
+                            "the log has no write data for request {} (event {number}); \
+                             record with --writes data",
+                            start.id
+                        )));
+                    }
+                    has_changes |= start.op.kind().is_change();
+                    has_resized |= start.op.kind() == OpKind::Resize;
+                    writebacks += u64::from(is_write && start.flags.writeback);
+                    for extent in start.op.extents().iter().filter(|_| !has_resized) {
+                        survey.reach_bytes = survey.reach_bytes.max(extent.end_bytes());
+                    }
+                }
+                Body::Complete(complete) => {
+                    if let Some((start, moved_bytes)) =
+                        complete.start.zip(complete.transferred_bytes)
+                        && matches!(start.op, OpKind::Write | OpKind::WriteZeroes)
+                        && complete.status.is_ok()
+                        && moved_bytes < start.length_bytes
+                    {
+                        survey.short_bytes.insert(start.number, moved_bytes);
+                    }
+                }
+                _ => {}
+            }
+        }
+        window.finish()?;
+        survey.warnings = source.take_warnings();
+        if writebacks > 0 {
+            survey.warnings.push(format!(
+                "{writebacks} writes are writeback from a shared mapping: the kernel could have \
+                 sent those pages at other moments, and such images are not tried"
+            ));
+        }
+        if !has_changes {
+            survey.warnings.push("the log changes nothing, so only the base is checked".into());
+        }
+        Ok(survey)
+    }
+
+    /// The image before the first event.
+    pub(super) fn begin(&mut self, header: &Header, base: Option<&Base>) -> Result<Hashed> {
+        let fingerprint = Fingerprint::of_base(header);
+        let disk = match (base, fingerprint) {
+            (None, Some(fingerprint)) if !fingerprint.is_blank() => {
+                return Err(Error::refused(
+                    "the recording did not begin with a blank disk; give its base, \
+                     which record --save-base keeps",
+                ));
+            }
+            (None, fingerprint) => {
+                if fingerprint.is_none() {
+                    let warning = "the log does not say what its base held; zeros are assumed";
+                    self.warnings.push(warning.into());
+                }
+                Arc::new(MemDisk::new(header.disk_size_bytes.unwrap_or(self.reach_bytes)))
+            }
+            (Some(Base { disk, file }), fingerprint) => {
+                let size_bytes = disk.size_bytes();
+                if let Some(then_bytes) = header.disk_size_bytes.filter(|then| *then != size_bytes)
+                {
+                    return Err(Error::refused(format_args!(
+                        "the base has {size_bytes} bytes, but the recording began with \
+                         {then_bytes}; give the copy that record --save-base keeps"
+                    )));
+                }
+                if let Some(fingerprint) = fingerprint
+                    && !fingerprint.matches(&**disk, file.as_ref())?
+                {
+                    return Err(Error::refused(
+                        "the base is not the image that the recording began with; \
+                         give the copy that record --save-base keeps",
+                    ));
+                }
+                Arc::clone(disk)
+            }
+        };
+        Ok(Hashed { layer: Arc::new(Layer::on_disk(disk)), sum: 0 })
+    }
+}
+
+fn check_header(header: &Header) -> Result<()> {
+    if header.ordering == Ordering::StartsOnly {
+        return Err(Error::refused(
+            "the log has starts only, so it cannot tell what was durable; \
+             use one with completions and write data, as iolog record makes",
+        ));
+    }
+    if header.cut {
+        return Err(Error::refused(
+            "the log is a later part of a longer one, and what was at risk in the gap before it \
+             is unknown; use the whole log with --from",
+        ));
+    }
+    Ok(())
+}

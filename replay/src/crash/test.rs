@@ -1,0 +1,115 @@
+//! A log, its base and the settings, ready to be checked.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use iolog::{Disk, Error, Point, Result, Source, Window};
+
+use super::id::Id;
+use super::image::{Case, Crash};
+use super::judge::{Checker, Verdict};
+use super::layer::Hashed;
+use super::report::Report;
+use super::scene::Scene;
+use super::search::Search;
+use super::settings::Settings;
+use super::survey::{Base, Survey};
+use super::timeline::{Cuts, Timeline};
+
+/// A log, its base and the settings, ready to be checked.
+#[must_use]
+pub struct CrashTest<'a, S> {
+    source: S,
+    reopen: Box<dyn FnMut(S) -> Result<S> + 'a>,
+    pub(super) base: Option<Base>,
+    pub(super) settings: Settings,
+}
+
+impl<'a, S: Source> CrashTest<'a, S> {
+    /// The log is read several times: `reopen` gives it again from its beginning.
+    pub fn new(source: S, reopen: impl FnMut(S) -> Result<S> + 'a, settings: Settings) -> Self {
+        Self { source, reopen: Box::new(reopen), base: None, settings }
+    }
+
+    /// Gives what the disk held before the first event, if that was not zeros. It is only read.
+    /// Give `file` too if `disk` is that raw file, so that images can share its blocks.
+    pub fn base(self, disk: Arc<dyn Disk>, file: Option<File>) -> Self {
+        Self { base: Some(Base { disk, file }), ..self }
+    }
+
+    /// Calls `checker` for each state, from several threads. Its error or panic is a failure,
+    /// which the report explains. A checker that fails on the final image is an error.
+    pub fn check(
+        self,
+        checker: impl Fn(&Crash) -> Result<(), Box<dyn std::error::Error>> + Sync,
+    ) -> Result<Report> {
+        self.search(&|crash| Ok(Verdict::of_closure(|| checker(crash))))
+    }
+
+    /// Builds the image of the state with this id. The settings play no part.
+    pub fn rebuild(mut self, state: &str) -> Result<Crash> {
+        let id = Id::parse(state)?;
+        let (survey, image) = self.survey(Window::default())?;
+        let foreign = || {
+            Error::invalid(format_args!(
+                "{state:?} is not a state of this log and base; check the id and both files"
+            ))
+        };
+        if id.events > survey.events {
+            return Err(foreign());
+        }
+        let (mut source, timeline) =
+            ((self.reopen)(self.source)?, Timeline::new(image, id.discards_are_zeroes));
+        let scene = scene_at(&mut source, &survey, timeline, id.events, id.atomic_bytes)?;
+        let state = id.state(&scene).ok_or_else(foreign)?;
+        Ok(Crash::new(
+            Arc::new(Case { hash: scene.hash(&state), scene, state, parent: None }),
+            None,
+        ))
+    }
+
+    pub(super) fn search(mut self, checker: Checker<'_>) -> Result<Report> {
+        self.settings.validate()?;
+        let window = Window::new(self.settings.from.clone(), self.settings.at.clone());
+        let (survey, image) = self.survey(window)?;
+        let settings = &self.settings;
+        settings.watch.events[1].store(survey.events, Relaxed);
+        let cuts = match (&settings.at, survey.window) {
+            (None, window) => Cuts::From(window.map_or(survey.events, |window| window.0)),
+            (Some(Point::End), _) => Cuts::At(survey.events),
+            (Some(_), window) => Cuts::At(window.map_or(0, |window| window.1)),
+        };
+
+        let mut source = (self.reopen)(self.source)?;
+        let timeline = Timeline::new(image.clone(), settings.discards_are_zeroes);
+        let scene = scene_at(&mut source, &survey, timeline, survey.events, settings.atomic_bytes)?;
+        let state = scene.uniform(false);
+        let last_image = Arc::new(Case { hash: scene.hash(&state), scene, state, parent: None });
+
+        let mut search = Search::new(settings, checker, last_image);
+        search.explore(&mut (self.reopen)(source)?, &survey, image, cuts, None)?;
+        Ok(Report { warnings: survey.warnings, ..search.finish()? })
+    }
+
+    fn survey(&mut self, window: Window) -> Result<(Survey, Hashed)> {
+        let mut survey = Survey::of(&mut self.source, window)?;
+        let image = survey.begin(self.source.header(), self.base.as_ref())?;
+        Ok((survey, image))
+    }
+}
+
+fn scene_at(
+    source: &mut dyn Source,
+    survey: &Survey,
+    timeline: Timeline,
+    events: u64,
+    atomic_bytes: u64,
+) -> Result<Arc<Scene>> {
+    let mut scene = None;
+    timeline.run(source, survey, Cuts::At(events), &mut |timeline| {
+        scene = Some(Arc::new(Scene::new(timeline, atomic_bytes)?));
+        Ok(false)
+    })?;
+    scene.ok_or_else(|| Error::damaged("the log changed while it was being read"))
+}
