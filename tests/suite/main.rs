@@ -4,6 +4,10 @@ mod support;
 
 mod allocation;
 mod convert;
+mod crash_commands;
+mod crash_model;
+mod crash_programs;
+mod crash_redb;
 mod damage;
 mod disks;
 mod faulty;

@@ -132,7 +132,7 @@ impl Lister<'_> {
         losses: impl Fn(usize) -> Vec<Range<usize>>,
         mut outcome: impl FnMut(&Path) -> u64,
     ) -> Option<Vec<Path>> {
-        let most_paths = self.most_states.saturating_mul(4).saturating_add(256);
+        let most_paths = self.most_states.saturating_mul(4).saturating_add(1024);
         // Each path goes with the items that it has yet to take.
         let mut paths = vec![(Path::default(), cast.to_vec())];
         for _ in cast {

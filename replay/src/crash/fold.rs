@@ -23,11 +23,13 @@ pub(super) fn fold(items: &mut Vec<Item>, image: &mut Hashed) -> io::Result<()> 
 
 fn fold_sizes(items: &mut Vec<Item>, image: &mut Hashed) -> io::Result<()> {
     let mut is_gone = vec![false; items.len()];
+    let sizes = items.iter().filter(|item| matches!(item.effect, Effect::Resize(_)));
+    let floor_bytes = sizes.filter_map(Item::size_bytes).fold(image.layer.size_bytes(), u64::min);
     // Growth is held up only by these, and there is one growth for each write.
     let hazards: Vec<usize> = (0..items.len())
         .filter(|&index| match &items[index] {
             Item { effect: Effect::Resize(_), .. } => true,
-            item => !item.is_durable && reaches(item, image.layer.size_bytes()),
+            item => !item.is_durable && reaches(item, floor_bytes),
         })
         .collect();
     for index in 0..items.len() {

@@ -7,6 +7,9 @@ use super::scene::{Scene, State};
 use super::settings::Tear;
 use crate::dice::Dice;
 
+/// Larger requests are torn last, or their prefixes would crowd out every suffix.
+const SMALL_REQUEST_PIECES: usize = 128;
+
 /// Offers states, some of them more than once, until `offer` has had enough.
 pub(super) fn offer_likeliest(
     scene: &Scene,
@@ -40,8 +43,11 @@ pub(super) fn offer_likeliest(
         Tear::Prefix => &[true],
         Tear::None => &[],
     };
-    for &keeps_head in directions {
-        for bits in &requests {
+    let (small, large) =
+        requests.split_at(requests.partition_point(|bits| bits.len() <= SMALL_REQUEST_PIECES));
+    let rounds = [small, large].map(|some| directions.iter().map(move |&way| (some, way)));
+    for (requests, keeps_head) in rounds.into_iter().flatten() {
+        for bits in requests {
             for at in bits.start + 1..bits.end {
                 let (head, tail) = (bits.start..at, at..bits.end);
                 let (kept, lost) = if keeps_head { (head, tail) } else { (tail, head) };

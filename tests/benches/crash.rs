@@ -1,0 +1,66 @@
+//! Crash states in process, and the command's cost on a small and on a large sparse disk.
+
+use std::time::Instant;
+
+use iolog::{Disk, FileDisk, Flags, Logged, Logger, MemDisk, Payload, Reader};
+use iolog_replay::crash::{CrashTest, Settings};
+use iolog_tests::figures::{Goal, medians, report};
+use iolog_tests::scratch::Scratch;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+const PAGE_BYTES: usize = 4096;
+
+/// Each commit writes some pages, flushes, writes a header and flushes again.
+fn record(scratch: &Scratch, name: &str, size_bytes: u64, commits: u64) {
+    let logger = Logger::builder().write_payload(Payload::Data).create(scratch.path(name)).unwrap();
+    let disk = Logged::new(MemDisk::new(size_bytes), logger.clone());
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    for commit in 0..commits {
+        let pages: Vec<u64> = (0..6).map(|_| rng.random_range(1..4096)).collect();
+        for group in [&pages[..], &[0]] {
+            for page in group {
+                let data: Vec<u8> = (0..PAGE_BYTES).map(|_| rng.random()).collect();
+                disk.write_at(page * PAGE_BYTES as u64, &data, Flags::NONE).unwrap();
+            }
+            disk.flush(Flags::NONE).unwrap();
+        }
+        logger.mark(&commit.to_string()).unwrap();
+    }
+    logger.close().unwrap();
+}
+
+fn main() {
+    // `cargo test --all-targets` runs this too, without the flag.
+    if !std::env::args().any(|word| word == "--bench") {
+        return;
+    }
+    let scratch = Scratch::new(std::env::temp_dir(), env!("CARGO_BIN_EXE_iolog-under-test"));
+    record(&scratch, "long", 64 << 20, 200);
+    let [rate, states] = medians(|| {
+        let (open, began) = (|| Reader::open(scratch.path("long")), Instant::now());
+        let test = CrashTest::new(open().unwrap(), |_| open(), Settings::new());
+        let states = test.check(|_| Ok(())).unwrap().states_checked as f64;
+        [states / began.elapsed().as_secs_f64(), states]
+    });
+    report("states/s in process", rate, Goal::AtLeast(100_000.0), &format!("{states} states"));
+
+    for data_bytes in [1 << 20, 32 << 20] {
+        let names = [64 << 20, 64 << 30].map(|size_bytes| {
+            let name = format!("{data_bytes}-{size_bytes}");
+            record(&scratch, &name, size_bytes, 3);
+            let base = FileDisk::create(scratch.path(&format!("{name}.raw")), size_bytes).unwrap();
+            base.write_at(0, &vec![7; data_bytes], Flags::FUA).unwrap();
+            name
+        });
+        let [small, large] = medians(|| {
+            names.each_ref().map(|name| {
+                let began = Instant::now();
+                scratch.ok(&format!("iolog crash {name} {name}.raw --max-states 30 -- true {{}}"));
+                began.elapsed().as_secs_f64()
+            })
+        });
+        let name = format!("64 GiB over 64 MiB, with {} MiB of data", data_bytes >> 20);
+        report(&name, large / small, Goal::AtMost(1.5), &format!("{large:.3} s and {small:.3} s"));
+    }
+}
