@@ -110,9 +110,12 @@ fn a_header_is_torn_between_bytes() {
 
 #[test]
 fn a_second_crash_during_recovery_loses_a_commit() {
-    let once = Settings::new().atomic_bytes(1).max_states(20);
-    assert!(old(3, 0, once.clone()).is_pass());
-    let twice = once.crash_recovery(1, 12);
-    assert_eq!(old(3, 0, twice.clone().fail_fast(true)).failures[0].recovery_depth, 1);
-    assert!(current(3, 0, twice).is_pass());
+    let once = Settings::new().atomic_bytes(1).max_states(200);
+    // A single crash finds only the torn header, over which it panics.
+    assert!(old(2, 0, once.clone()).failures.iter().all(|cause| cause.reason.contains("panic")));
+    let twice = once.crash_recovery(1, 1);
+    let report = old(2, 0, twice.clone());
+    let mut later = report.failures.iter().filter(|cause| cause.recovery_depth == 1);
+    assert!(later.any(|cause| cause.reason.contains("does not exist")));
+    assert!(current(2, 0, twice).is_pass());
 }
