@@ -3,6 +3,8 @@
 mod blame;
 mod check;
 mod convert;
+#[cfg(target_os = "linux")]
+mod crash;
 mod dump;
 mod generate;
 mod info;
@@ -40,6 +42,9 @@ pub(crate) enum Command {
     Replay(replay::Arguments),
     /// List the blocks of an image that differ from their last logged write
     Verify(verify::Arguments),
+    /// Run a checker on the images that a power cut could have left
+    #[cfg(target_os = "linux")]
+    Crash(crash::Arguments),
     /// Show a log's settings and what it holds
     Info(info::Arguments),
     /// Show counts, rates, latencies and access patterns
@@ -74,6 +79,8 @@ impl Command {
             Self::Mark(arguments) => mark::run(&arguments),
             Self::Replay(arguments) => replay::run(&arguments),
             Self::Verify(arguments) => verify::run(&arguments),
+            #[cfg(target_os = "linux")]
+            Self::Crash(arguments) => crash::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
             Self::Stats(arguments) => stats::run(&arguments),
             Self::Lint(arguments) => lint::run(&arguments),
