@@ -22,5 +22,6 @@ pub(crate) fn walk(
             Err(error) => return Err(error.clone()),
         }
     }
-    window.finish()
+    window.finish()?;
+    source.stop_early()
 }

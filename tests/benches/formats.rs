@@ -108,14 +108,16 @@ fn text(scratch: &Scratch) {
 }
 
 fn memory(scratch: &Scratch) {
+    // `info` shows the importer alone, since `stats` also keeps the ranges touched.
+    const MEASURED: [&str; 4] = ["info trace", "info text", "stats trace", "stats text"];
     let [small, large] = [REQUESTS, 10 * REQUESTS].map(|requests| {
         write_blktrace(scratch, requests);
-        ["trace", "text"].map(|log| {
-            let run = scratch.ok(&format!("time -f %M iolog stats {log}"));
+        MEASURED.map(|command| {
+            let run = scratch.ok(&format!("time -f %M iolog {command}"));
             run.stderr.trim().parse::<f64>().unwrap()
         })
     });
-    for (index, name) in ["blktrace", "msr"].into_iter().enumerate() {
+    for (index, name) in MEASURED.into_iter().enumerate() {
         let detail = format!("{} KiB, then {} KiB", small[index], large[index]);
         let name = format!("{name}, growth of memory at ten times the size");
         report(&name, large[index] / small[index], Goal::AtMost(1.1), &detail);

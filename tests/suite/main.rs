@@ -11,6 +11,7 @@ mod analysis_stats;
 mod convert;
 mod crash_commands;
 mod crash_model;
+mod crash_options;
 mod crash_programs;
 mod crash_redb;
 mod damage;
