@@ -58,11 +58,6 @@ impl Window {
         }
     }
 
-    /// Whether it may leave out events at the log's beginning.
-    pub fn starts_late(&self) -> bool {
-        self.from.is_some()
-    }
-
     /// Places the next event. Fails if the two points turn out to be in the wrong order.
     #[inline]
     pub fn place(&mut self, event: &Event<'_>) -> Result<Place> {
