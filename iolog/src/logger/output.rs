@@ -49,6 +49,7 @@ impl Output {
             // So that the file is a log from its first moment.
             output.guarded(|_, _| Ok(()))?;
         }
+        output.rotation.as_mut().map(Rotation::remove_old).transpose()?;
         Ok(output)
     }
 
@@ -129,6 +130,8 @@ impl Output {
                 rotation.carried.size_bytes.or(self.header.disk_size_bytes);
             (self.target, self.frames) =
                 (Target::File(Arc::new(rotation.next_file(&self.header)?)), None);
+            self.guarded(|_, _| Ok(()))?;
+            rotation.remove_old()?;
             FrameBuilder::pack(rotation.carried.events(), |frame| self.append(frame))?;
         }
         frame.changes.iter().for_each(|change| rotation.carried.apply(change));

@@ -40,11 +40,15 @@ impl Rotation {
         })
     }
 
-    /// Makes the next segment, and only then removes those that are too old.
     pub(super) fn next_file(&mut self, header: &Header) -> Result<LogFile> {
         let number = self.numbers.back().map_or(1, |last| last.saturating_add(1));
         let file = LogFile::create(&segments::path(&self.stem, number), header, false)?;
         self.numbers.push_back(number);
+        Ok(file)
+    }
+
+    /// For when the newest segment has its header: before that, a kill could leave no log at all.
+    pub(super) fn remove_old(&mut self) -> Result<()> {
         for old in self.numbers.drain(..self.numbers.len().saturating_sub(self.limits.keep)) {
             let path = segments::path(&self.stem, old);
             match fs::remove_file(&path) {
@@ -55,6 +59,6 @@ impl Rotation {
                 _ => {}
             }
         }
-        Ok(file)
+        Ok(())
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct Shared {
     /// Direct mode locks this second. The other modes lock it first, and write with the state
     /// unlocked.
     output: Mutex<Output>,
+    /// Taken before the others. A commit must not return while another still syncs its events.
+    committing: Mutex<()>,
     work: Condvar,
     room: Condvar,
 }
@@ -101,6 +103,7 @@ impl Shared {
             epoch: Instant::now(),
             state: Mutex::new(state),
             output: Mutex::new(output),
+            committing: Mutex::new(()),
             work: Condvar::new(),
             room: Condvar::new(),
         }
@@ -297,6 +300,7 @@ impl Shared {
 
     /// Writes and syncs all that has been logged, and with `close` ends the log.
     pub(super) fn commit(&self, close: bool) -> Result<()> {
+        let _committing = lock(&self.committing);
         let (mut state, mut output) = self.lock_both();
         let mut outcome = Ok(());
         if !state.closed {
