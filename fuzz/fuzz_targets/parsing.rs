@@ -1,23 +1,57 @@
 //! What every parser's target does: read any bytes to their end or to an error, without a panic.
+//! All that is read must be fit for a native log, and must panic no other format's writer.
 
-use std::io::Cursor;
+use std::io::{self, Cursor};
 
-use iolog::Source;
-use iolog_formats::{Format, Inventory, Level, Trace};
+use iolog::{Sink, Source, Writer};
+use iolog_formats::{Format, Level, Trace};
+
+const EXPORTS: [Format; 8] = [
+    Format::Jsonl,
+    Format::LogWrites,
+    Format::Fio,
+    Format::Fio2,
+    Format::Blktrace,
+    Format::Vdiolog,
+    Format::Csv,
+    Format::Perfetto,
+];
+/// A few bytes can stand for a great many zeros.
+const MOST_PAYLOAD_BYTES: u64 = 1 << 20;
+const MOST_EXPORT_BYTES: usize = 32 << 10;
 
 pub fn parse(format: Format, bytes: &[u8]) {
     let levels: &[_] = match format {
         Format::Blktrace | Format::Blkparse | Format::Ftrace => &[None, Some(Level::Queue)],
         _ => &[None],
     };
-    // Without a format, the bytes go through detection too.
-    let ways = levels.iter().map(|&level| (Some(format), level)).chain([(None, None)]);
-    for (format, level) in ways {
-        let options = Trace::options().format(format).level(level);
-        if let Ok(mut trace) = options.read(Cursor::new(bytes.to_vec()), "input")
-            && Inventory::take(&mut trace).is_ok()
+    let input = || Cursor::new(bytes.to_vec());
+    // Without a format, the bytes go through detection.
+    let _ = Trace::options().read(input(), "input");
+    for &level in levels {
+        if let Ok(trace) = Trace::options().format(Some(format)).level(level).read(input(), "input")
         {
-            assert!(trace.end().is_some(), "a trace that was read to its end says which end");
+            convert(trace, EXPORTS[bytes.len() % EXPORTS.len()]);
         }
+    }
+}
+
+fn convert(mut trace: Trace, export: Format) {
+    let mut native = Writer::new(io::sink(), trace.header()).unwrap();
+    let mut room = [0; MOST_EXPORT_BYTES];
+    let mut foreign = export.writer(&mut room[..], trace.header()).ok();
+    let mut payload_bytes = 0;
+    while payload_bytes < MOST_PAYLOAD_BYTES {
+        let event = match trace.next_event() {
+            Ok(Some(event)) => event,
+            Ok(None) => {
+                let _ = foreign.map(|mut foreign| foreign.finish());
+                return assert!(trace.end().is_some(), "it must say how it ends");
+            }
+            Err(error) => return assert!(error.to_string().starts_with("input: "), "{error}"),
+        };
+        payload_bytes += event.content().size_bytes();
+        native.write_event(&event).unwrap();
+        foreign.take_if(|foreign| foreign.write_event(&event).is_err());
     }
 }
