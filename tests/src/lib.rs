@@ -5,3 +5,4 @@ pub mod history;
 pub mod outside;
 pub mod planted;
 pub mod scratch;
+pub mod steady;

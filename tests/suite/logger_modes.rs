@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::io::IoSlice;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
 
 use iolog::{
     Body, Buffer, Complete, Completion, Compression, Content, Context, DigestBlock, End, Errno,
@@ -199,32 +198,6 @@ fn eight_threads_give_exactly_800_000_pairs() {
             }
         }
         assert_eq!((pairs, next_block), (800_000, [100_000; 8]), "{mode}");
-    }
-}
-
-#[test]
-fn a_killed_direct_writer_loses_no_event_that_a_call_returned_for() {
-    let scratch = scratch();
-    for round in 0..10 {
-        let line = format!("'{}' {round}.log", env!("CARGO_BIN_EXE_log-until-killed"));
-        let mut writer = scratch.spawn(&line, Stdio::null());
-        wait_for("some events", || writer.printed()[0].len() > 1 + round * 500);
-        writer.child.kill().unwrap();
-        let printed = writer.wait().stdout;
-        let acknowledged = printed.matches('\n').count();
-        let mut reader = Reader::open(scratch.path(&format!("{round}.log"))).unwrap();
-        let mut events = 0;
-        while let Some(event) = reader.next_event().unwrap() {
-            if let Body::Start(start) = event.body {
-                assert_eq!(
-                    start.content,
-                    Content::Data(&(event.number / 2).to_le_bytes().repeat(512))
-                );
-            }
-            events += 1;
-        }
-        assert!((acknowledged..=acknowledged + 1).contains(&events), "{events} of {acknowledged}");
-        assert_eq!(reader.end(), Some(End::CutOff));
     }
 }
 

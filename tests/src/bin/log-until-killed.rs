@@ -1,15 +1,18 @@
-//! Logs writes in direct mode, and prints the number of events after each call has returned.
+//! Logs a steady stream of writes, and prints what has returned.
 
-use iolog::{Logger, Mode, Payload, Request};
+use iolog::Request;
+use iolog_tests::steady::Setup;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let path = std::env::args_os().nth(1).ok_or("usage: log-until-killed LOG")?;
-    let logger = Logger::builder().mode(Mode::Direct).write_payload(Payload::Data).create(path)?;
-    for number in 0..1_000_000u64 {
-        let token = logger.start(Request::write(number * 4096, &number.to_le_bytes().repeat(512)));
-        println!("{}", 2 * number + 1);
-        logger.complete(token, Ok(()));
-        println!("{}", 2 * number + 2);
-    }
-    Ok(())
+    let [_, path, setup, commits] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: log-until-killed LOG SETUP_NUMBER true|false".into());
+    };
+    let (setup, commits) = (Setup::ALL[setup.parse::<usize>()?], commits.parse::<bool>()?);
+    let logger = setup.logger().create(path)?;
+    let write = |offset_bytes, data: &[u8]| {
+        logger.complete(logger.start(Request::write(offset_bytes, data)), Ok(()));
+        logger.error().is_none()
+    };
+    setup.run(write, commits.then_some(|_| logger.commit().is_ok()), |line| println!("{line}"));
+    Ok(logger.close()?)
 }
