@@ -33,6 +33,7 @@ mod reader;
 mod record_commands;
 mod record_flight;
 mod record_programs;
+mod record_users;
 mod replay_engines;
 mod replay_order;
 mod replay_pace;

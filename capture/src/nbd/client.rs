@@ -1,5 +1,6 @@
 //! What a connection's threads and the supervisor know of one client.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -10,6 +11,7 @@ pub(super) struct Client {
     /// For warnings.
     pub(super) name: String,
     pub(super) pid: Option<u32>,
+    host: Option<IpAddr>,
     pub(super) account: Account,
     /// The payload of a write.
     pub(super) receiving: Transfers,
@@ -19,8 +21,18 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn new(name: String, pid: Option<u32>) -> Self {
-        Self { name, pid, ..Self::default() }
+    pub(super) fn new(pid: Option<u32>, address: Option<SocketAddr>) -> Self {
+        let name = match (pid, address) {
+            (Some(pid), _) => format!("the NBD client with pid {pid}"),
+            (_, Some(address)) => format!("the NBD client at {address}"),
+            _ => "an NBD client".into(),
+        };
+        Self { name, pid, host: address.map(|address| address.ip()), ..Self::default() }
+    }
+
+    /// Whether both come from one process or host, as far as can be told.
+    pub(super) fn has_peer_of(&self, other: &Self) -> bool {
+        (self.pid, self.host) == (other.pid, other.host)
     }
 
     /// Notes the end of the handshake.

@@ -78,13 +78,8 @@ impl Listener {
             // Or a machine that vanished would keep its place for ever.
             sockopt::set_socket_keepalive(&socket.0, true)?;
         }
-        let pid = socket.peer_pid();
-        let name = match (pid, address.and_then(|any| SocketAddr::try_from(any).ok())) {
-            (Some(pid), _) => format!("the NBD client with pid {pid}"),
-            (_, Some(address)) => format!("the NBD client at {address}"),
-            _ => "an NBD client".into(),
-        };
-        Ok(Some((socket, Client::new(name, pid))))
+        let client = Client::new(socket.peer_pid(), address.and_then(|any| any.try_into().ok()));
+        Ok(Some((socket, client)))
     }
 
     /// From now on clients are refused, and not left waiting.

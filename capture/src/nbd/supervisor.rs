@@ -15,7 +15,10 @@ use super::listener::Listener;
 use super::service::Service;
 use super::socket::Socket;
 
-const MOST_CLIENTS: usize = 64;
+const MOST_CLIENTS: usize = 256;
+/// So that a program which leaks connections cannot lock others out. Evicting idle ones instead
+/// could take a paused VM's disk away.
+const MOST_CLIENTS_A_PEER: usize = 64;
 /// For the whole handshake, and for one transfer that keeps memory from other clients.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For taking replies once the server is stopping.
@@ -79,6 +82,12 @@ impl Supervisor<'_, '_> {
         let Some(peer) = listener.accept()? else { return Ok(()) };
         if self.seats.len() >= MOST_CLIENTS {
             return Err(io::Error::other(format!("{MOST_CLIENTS} are connected already")));
+        }
+        if self.seats.iter().filter(|seat| seat.peer.1.has_peer_of(&peer.1)).count()
+            >= MOST_CLIENTS_A_PEER
+        {
+            let message = format!("{MOST_CLIENTS_A_PEER} are connected already from there");
+            return Err(io::Error::other(format!("{}: {message}", peer.1.name)));
         }
         let (service, peer) = (self.service, Arc::new(peer));
         let theirs = peer.clone();

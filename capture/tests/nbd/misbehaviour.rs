@@ -1,10 +1,11 @@
 //! Bad clients get an error or a disconnect, and others go on.
 
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr, TcpStream};
 
 use iolog_formats::nbd_wire::command::*;
 use iolog_formats::nbd_wire::command_flag::{DF, NO_HOLE};
 use iolog_formats::nbd_wire::{MOST_PAYLOAD_BYTES, Request, bytes_of, chunk};
+use rustix::net;
 
 use crate::client::{Client, request, with_payload};
 use crate::fixture::{DISK_BYTES, Probe, Server};
@@ -95,6 +96,28 @@ fn connections_are_limited() {
     // The server takes a moment to notice that they have left.
     assert!((0..1000).any(|_| !Client::connect(&server.path).is_closed()));
     server.finish();
+}
+
+#[test]
+fn hosts_have_a_share_each_of_a_limited_whole() {
+    let server = iolog_capture::NbdServer::tcp(([127, 0, 0, 1], 0).into(), false).unwrap();
+    let address: SocketAddr = server.uri().strip_prefix("nbd://").unwrap().parse().unwrap();
+    let handle = server.handle();
+    let serving = std::thread::spawn(move || server.serve(&Probe::new()));
+    let from = |host| {
+        let socket = net::socket(net::AddressFamily::INET, net::SocketType::STREAM, None).unwrap();
+        net::bind(&socket, &SocketAddr::from(([127, 0, 0, host], 0))).unwrap();
+        net::connect(&socket, &address).unwrap();
+        Client(TcpStream::from(socket))
+    };
+    let mut clients = Vec::new();
+    for host in 1..=4 {
+        clients.extend((0..64).map(|_| from(host).greet(3).go()));
+        assert!(from(host).is_closed());
+    }
+    assert!(from(5).is_closed());
+    handle.stop();
+    serving.join().unwrap().unwrap();
 }
 
 /// One test for all stalls, since it has to sit out the server's patience.
