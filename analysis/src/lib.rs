@@ -4,13 +4,19 @@
 //! What the log cannot tell is `None`. Results serialize to the JSON that the `iolog` command
 //! prints, and any text in them may come from the log.
 //!
-//! ```no_run
-//! use iolog::{Reader, Window};
-//! # fn main() -> iolog::Result<()> {
-//! let lint = iolog_analysis::Lint::of(&mut Reader::open("trace.log")?, Window::default(), 100)?;
-//! for finding in &lint.findings {
-//!     println!("{}: {:?}", finding.kind, finding.requests);
-//! }
+//! ```
+//! use iolog::{Logger, Reader, Request, Window};
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("trace.log");
+//! // Two writes to the same bytes are in flight together.
+//! let logger = Logger::builder().create(&path)?;
+//! let writes = [b"old", b"new"].map(|data| logger.start(Request::write(0, data)));
+//! writes.into_iter().for_each(|token| logger.complete(token, Ok(())));
+//! logger.close()?;
+//!
+//! let lint = iolog_analysis::Lint::of(&mut Reader::open(&path)?, Window::default(), 100)?;
+//! assert!(lint.findings.iter().any(|finding| finding.requests == [1, 2]));
 //! # Ok(()) }
 //! ```
 

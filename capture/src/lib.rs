@@ -2,6 +2,28 @@
 //!
 //! Each front end serves any [`iolog::Disk`]. Recording is serving an [`iolog::Logged`] one, which
 //! [`Recorder`] does from beginning to end. The crate is empty except on Linux.
+//!
+//! ```
+//! use iolog::{Disk, Flags, Logged, Logger, MemDisk};
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let logger = Logger::builder().create(folder.path().join("trace.log"))?;
+//! let disk = Logged::new(MemDisk::new(1 << 20), logger.clone());
+//! let server = iolog_capture::NbdServer::unix(folder.path().join("disk.sock"))?;
+//! let (uri, handle) = (server.uri().to_owned(), server.handle());
+//! let serving = std::thread::spawn(move || server.serve(&disk));
+//!
+//! // QEMU, fio or any other NBD client could be here instead.
+//! let client = iolog_formats::Image::options().open(uri.as_ref())?;
+//! client.write_at(4096, b"hello", Flags::FUA)?;
+//! client.close()?;
+//!
+//! handle.stop();
+//! serving.join().unwrap()?;
+//! logger.close()?;
+//! assert_eq!(logger.requests(), 1);
+//! # Ok(()) }
+//! ```
 #![cfg(target_os = "linux")]
 
 #[cfg(feature = "fuse")]

@@ -109,6 +109,7 @@ fn folder_of(path: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default())
 }
 
+#[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has file modes"))]
 fn create_beside(path: &Path, private: bool) -> io::Result<(File, Option<TempPath>)> {
     let (folder, mut options) = (folder_of(path)?, File::options());
     options.write(true);

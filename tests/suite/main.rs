@@ -15,6 +15,7 @@ mod crash_options;
 mod crash_programs;
 mod crash_redb;
 mod damage;
+mod dependencies;
 mod disks;
 mod faulty;
 mod format;
