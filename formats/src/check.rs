@@ -4,6 +4,7 @@ use std::path::Path;
 
 use iolog::{Body, End, Error, ErrorKind, Event, Gap, Reader, Result, Sink, Source, Writer};
 
+use crate::trace::{Origin, rotated};
 use crate::{Format, OutputFile, Progress, TraceOptions};
 
 /// What [`check`] found.
@@ -49,12 +50,12 @@ pub fn check(
         end: None,
         warnings: Vec::new(),
     };
-    if crate::trace::rotated(path)?.is_some() {
+    if rotated(path)?.is_some() {
         let mut trace = options.open(path)?;
         repair.map(|(out, _)| trace.refuse_as_output(out)).transpose()?;
         return copy(&mut trace, |_| 0, repair, &mut health).map(|()| health);
     }
-    let (origin, raw) = options.locate(path)?;
+    let (origin, raw) = Origin::locate(path, options)?;
     watch(origin.progress());
     repair.map(|(out, _)| origin.refuse_as_output(out)).transpose()?;
     let (format, input) =

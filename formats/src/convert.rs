@@ -1,8 +1,9 @@
 //! Copies the events of one log into another, whole or in part.
 
+use iolog::internal::SizeTracker;
 use iolog::{
     Body, Compression, Content, DigestBlock, Event, Extent, Header, Op, Ordering, Pairing, Payload,
-    Place, Result, Sink, SizeTracker, Source, Window,
+    Place, Result, Sink, Source, Window,
 };
 
 /// Which events to copy, and how much of each. The default is everything.

@@ -1,9 +1,7 @@
 //! The table of trace formats.
 
-use std::fmt;
 use std::io::Write;
 use std::path::Path;
-use std::str::FromStr;
 
 use iolog::{Error, Header, Reader, Result, Sink, Source, Writer};
 
@@ -54,6 +52,28 @@ pub enum Format {
     /// Chrome's trace JSON, for Perfetto. It is only written.
     Perfetto,
 }
+iolog::named!(
+    Format,
+    "format",
+    Native = "native",
+    Jsonl = "jsonl",
+    LogWrites = "logwrites",
+    Fio = "fio",
+    Fio2 = "fio2",
+    Blktrace = "blktrace",
+    Blkparse = "blkparse",
+    Ftrace = "ftrace",
+    Vdiolog = "vdiolog",
+    VboxTrace = "vboxtrace",
+    Nbdkit = "nbdkit",
+    Msr = "msr",
+    Systor = "systor",
+    Alibaba = "alibaba",
+    Spc = "spc",
+    Tencent = "tencent",
+    Csv = "csv",
+    Perfetto = "perfetto"
+);
 
 impl Format {
     /// Every format.
@@ -78,37 +98,45 @@ impl Format {
         Self::Perfetto,
     ];
 
-    /// The name that `--format` and `--to` take.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Jsonl => "jsonl",
-            Self::LogWrites => "logwrites",
-            Self::Fio => "fio",
-            Self::Fio2 => "fio2",
-            Self::Blktrace => "blktrace",
-            Self::Blkparse => "blkparse",
-            Self::Ftrace => "ftrace",
-            Self::Vdiolog => "vdiolog",
-            Self::VboxTrace => "vboxtrace",
-            Self::Nbdkit => "nbdkit",
-            Self::Msr => "msr",
-            Self::Systor => "systor",
-            Self::Alibaba => "alibaba",
-            Self::Spc => "spc",
-            Self::Tencent => "tencent",
-            Self::Csv => "csv",
-            Self::Perfetto => "perfetto",
-        }
+    /// Whether a [`Trace`](crate::Trace) can have it.
+    pub fn can_read(self) -> bool {
+        self != Self::Perfetto
     }
 
-    /// The format that a file name's extension stands for, if any.
-    pub fn of_extension(path: &Path) -> Option<Self> {
+    /// Whether it has a [`writer`](Self::writer).
+    pub fn can_write(self) -> bool {
+        use Format::*;
+        matches!(
+            self,
+            Native | Jsonl | Fio | Fio2 | Blktrace | LogWrites | Vdiolog | Csv | Perfetto
+        )
+    }
+
+    /// The format to write to `path`: the one `chosen`, or that of its extension, or else native.
+    ///
+    /// A name that promises something else than it would hold is refused.
+    pub fn for_output(path: &Path, chosen: Option<Self>) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let fault = match chosen.or(Self::of_extension(path)) {
+            _ if extension == "gz" => {
+                "the output is never gzipped; write to - and pipe that to gzip"
+            }
+            Some(format) => return Ok(format),
+            None if extension == "json" => {
+                "name it .jsonl for JSON Lines, or .perfetto for Perfetto"
+            }
+            None => return Ok(Self::Native),
+        };
+        Err(Error::invalid(fault).at(path.display()))
+    }
+
+    fn of_extension(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "jsonl" | "ndjson" => Some(Self::Jsonl),
             "logwrites" => Some(Self::LogWrites),
             "blktrace" => Some(Self::Blktrace),
             "vdiolog" => Some(Self::Vdiolog),
+            "fio" => Some(Self::Fio),
             "csv" => Some(Self::Csv),
             "perfetto" => Some(Self::Perfetto),
             cpu if cpu.parse::<u32>().is_ok() => Self::of_extension(&path.with_extension(""))
@@ -139,6 +167,10 @@ impl Format {
 
     pub(crate) fn has_time_unit(self) -> bool {
         matches!(self, Self::Ftrace | Self::Systor | Self::Csv)
+    }
+
+    pub(crate) fn has_waits(self) -> bool {
+        matches!(self, Self::Fio | Self::Fio2)
     }
 
     pub(crate) fn has_blocks(self) -> bool {
@@ -222,29 +254,13 @@ impl Format {
             _ => Error::invalid(format_args!(
                 "it is not a log in any known format ({}); if it is one, name it with --format; \
                  a CSV table needs the columns op, offset and length",
-                Self::names()
+                Self::ALL
+                    .iter()
+                    .filter(|format| format.can_read())
+                    .map(|format| format.name())
+                    .collect::<Vec<_>>()
+                    .join(", ")
             )),
-        })
-    }
-
-    fn names() -> String {
-        Self::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ")
-    }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for Format {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = Self::ALL.iter().find(|format| format.name() == name).copied();
-        found.ok_or_else(|| {
-            Error::invalid(format_args!("unknown format {name:?}: use one of {}", Self::names()))
         })
     }
 }

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use iolog::{Error, Header, Payload, Result};
 use tempfile::TempPath;
 
-use crate::trace::identity;
+use crate::identity::identity;
 
 const EXISTS: &str = "it exists; use --force to replace it";
+const NOT_STDOUT: &str = "standard output cannot be used here; name a file";
 const PREFIX: &str = ".iolog-";
 
 /// A file that gets its name only from [`keep`](Self::keep). Dropped before that, it is gone.
@@ -35,7 +36,7 @@ impl OutputFile {
     /// Refuses a name for an output that would replace `image`, or without `overwrite` any other file.
     pub fn check_name(path: &Path, overwrite: bool, image: &Path) -> Result<()> {
         let cause = match identity(path) {
-            _ if path == "-" => "standard output cannot be used here; name a file",
+            _ if path == "-" => NOT_STDOUT,
             None => return Ok(()),
             taken if taken == identity(image) => "it is the image; name another file",
             taken if open_files().any(|open| identity(&open) == taken) => {
@@ -50,6 +51,7 @@ impl OutputFile {
     pub(crate) fn open(path: &Path, overwrite: bool, private: bool) -> Result<Self> {
         let (mut path, mut temporary) = (path.to_owned(), None);
         let out: Box<dyn Write + Send> = match fs::metadata(&path) {
+            _ if path == Path::new("-") => return Err(Error::refused(NOT_STDOUT)),
             Ok(existing) if is_stream(&existing) => {
                 Box::new(File::options().write(true).open(&path)?)
             }

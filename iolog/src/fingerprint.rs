@@ -4,6 +4,7 @@ use std::fs::File;
 use std::{fmt, io};
 
 use crate::disk::is_zero;
+use crate::internal::sparse;
 use crate::{Disk, Extent, Flags, Header, digest};
 
 pub(crate) const METADATA_KEY: &str = "iolog.base";
@@ -86,14 +87,7 @@ impl fmt::Display for Fingerprint {
 }
 
 fn has_little_data(disk: &dyn Disk, size_bytes: u64) -> io::Result<bool> {
-    let (mut rest, mut data_bytes) = (Extent::new(0, size_bytes.min(disk.size_bytes())), 0);
-    while data_bytes <= MOST_WHOLE_BYTES
-        && let Some(data) = disk.find_data(rest)?
-    {
-        data_bytes += data.length_bytes;
-        rest = Extent::between(data.end_bytes(), rest.end_bytes());
-    }
-    Ok(data_bytes <= MOST_WHOLE_BYTES)
+    sparse::has_at_most(disk, Extent::new(0, size_bytes.min(disk.size_bytes())), MOST_WHOLE_BYTES)
 }
 
 /// Which regular file it is, and when it was last changed. A new file can get an old one's number,

@@ -32,6 +32,8 @@ mod event;
 mod extent;
 mod fingerprint;
 mod header;
+#[doc(hidden)]
+pub mod internal;
 pub mod limits;
 mod logger;
 mod named;
@@ -40,7 +42,6 @@ mod pairing;
 mod point;
 mod range_map;
 mod sequencer;
-mod size_tracker;
 mod source;
 mod window;
 
@@ -62,7 +63,5 @@ pub use pairing::Pairing;
 pub use point::Point;
 pub use range_map::RangeMap;
 pub use sequencer::Sequencer;
-#[doc(hidden)]
-pub use size_tracker::SizeTracker;
 pub use source::{End, Sink, Source};
 pub use window::{Place, Window};

@@ -6,6 +6,9 @@
 macro_rules! named {
     ($type:ident, $what:literal, $($variant:ident = $name:literal),+) => {
         impl $type {
+            /// Every name that parses.
+            pub const NAMES: &[&str] = &[$($name),+];
+
             /// The name used on the command line and in JSON.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name),+ }
@@ -25,7 +28,7 @@ macro_rules! named {
                 match text {
                     $($name => Ok(Self::$variant),)+
                     _ => Err($crate::Error::invalid(format_args!(
-                        "unknown {} {text:?}: use one of {}", $what, [$($name),+].join(", ")
+                        "unknown {} {text:?}: use one of {}", $what, Self::NAMES.join(", ")
                     ))),
                 }
             }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use iolog::internal::SizeTracker;
 use iolog::{
     Body, Complete, Content, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Place, RangeMap,
-    Result, SizeTracker,
+    Result,
 };
 
 use crate::Options;

@@ -1,8 +1,5 @@
 //! Turns the times and waits of a fio log into time since its start.
 
-use std::fmt;
-use std::str::FromStr;
-
 use iolog::{Error, Result};
 
 /// What the number on a `wait` line of a version 2 fio log means. fio and its manual disagree.
@@ -15,6 +12,12 @@ pub enum FioWait {
     /// `relative-us`: microseconds since the previous wait, which is what fio's manual says.
     RelativeUs,
 }
+iolog::named!(
+    FioWait,
+    "reading of wait lines",
+    AbsoluteMs = "absolute-ms",
+    RelativeUs = "relative-us"
+);
 
 impl FioWait {
     pub(super) fn warning(self) -> String {
@@ -25,29 +28,6 @@ impl FioWait {
             }
         };
         format!("wait lines were read as {meaning}; the other reading is --fio-wait {other}")
-    }
-}
-
-impl fmt::Display for FioWait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::AbsoluteMs => "absolute-ms",
-            Self::RelativeUs => "relative-us",
-        })
-    }
-}
-
-impl FromStr for FioWait {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "absolute-ms" => Ok(Self::AbsoluteMs),
-            "relative-us" => Ok(Self::RelativeUs),
-            _ => Err(Error::invalid(format_args!(
-                "unknown reading of wait lines {name:?}: use absolute-ms or relative-us"
-            ))),
-        }
     }
 }
 

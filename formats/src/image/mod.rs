@@ -3,13 +3,13 @@
 mod copy;
 mod sniff;
 
+use std::io;
 use std::path::Path;
-use std::str::FromStr;
 use std::time::Duration;
-use std::{fmt, io};
 
 use iolog::{Disk, Error, Extent, FileDisk, FileOptions, Flags, Result};
 
+pub use self::copy::save_raw;
 use crate::nbd::{self, NbdDisk};
 #[cfg(feature = "qcow2")]
 use crate::qcow2::Qcow2Disk;
@@ -25,29 +25,7 @@ pub enum ImageFormat {
     /// QEMU's format, versions 2 and 3. Opening one needs the `qcow2` feature.
     Qcow2,
 }
-
-impl fmt::Display for ImageFormat {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Raw => "raw",
-            Self::Qcow2 => "qcow2",
-        })
-    }
-}
-
-impl FromStr for ImageFormat {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "raw" => Ok(Self::Raw),
-            "qcow2" => Ok(Self::Qcow2),
-            _ => {
-                Err(Error::invalid(format_args!("unknown image format {name:?}: use raw or qcow2")))
-            }
-        }
-    }
-}
+iolog::named!(ImageFormat, "image format", Raw = "raw", Qcow2 = "qcow2");
 
 /// How to open an [`Image`].
 #[derive(Clone, Debug, Default)]

@@ -35,7 +35,12 @@ pub(super) fn refuse_if_not_raw(path: &Path) -> Result<()> {
     let what = match signed {
         Some((what, ..)) => what,
         None if tail.starts_with(VHD_COOKIE) => "a VHD image",
-        None if head.len() >= 8 && iolog::is_native(&head) => "an iolog log",
+        None if head.len() >= 8 && iolog::is_native(&head) => {
+            return Err(Error::refused(
+                "it looks like an iolog log, not an image; check the order of the arguments, \
+                 or say what it is with --image-format",
+            ));
+        }
         None => return Ok(()),
     };
     Err(Error::refused(format_args!("it looks like {what}; say what it is with --image-format")))
@@ -43,7 +48,7 @@ pub(super) fn refuse_if_not_raw(path: &Path) -> Result<()> {
 
 pub(super) fn refuse_foreign_name(path: &Path) -> Result<()> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    if ["qcow", "qed", "vdi", "vhd", "vhdx", "vmdk"].contains(&&*extension) {
+    if ["qcow", "qcow2", "qed", "vdi", "vhd", "vhdx", "vmdk"].contains(&&*extension) {
         let message = format_args!(
             "it would be a raw image named .{extension}; use --image-format raw if you mean that"
         );

@@ -28,11 +28,6 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let repair = arguments.repair.as_deref();
-    if repair.is_some_and(|out| out == "-") {
-        return Err(Error::invalid(
-            "--repair needs a file, because the result goes to standard output",
-        ));
-    }
     if arguments.log.is_artifact() {
         return Err(Error::invalid("any bytes are a workload, so there is nothing to check"));
     }

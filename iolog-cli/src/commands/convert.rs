@@ -72,12 +72,7 @@ pub(super) fn write_out(
     format: Option<Format>,
     force: bool,
 ) -> Result<Vec<String>> {
-    if out.extension().is_some_and(|extension| extension == "gz") {
-        return Err(Error::invalid(
-            "the output is never gzipped; write to - and pipe that to gzip",
-        ));
-    }
-    let format = format.or(Format::of_extension(out)).unwrap_or(Format::Native);
+    let format = Format::for_output(out, format)?;
     if out == "-" && !format.is_text() && std::io::stdout().is_terminal() {
         return Err(Error::refused(format_args!(
             "the {format} format is not text; name a file, or use --to jsonl"

@@ -160,7 +160,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     }
     let watch = Watch::default();
     let test = arguments.open(&watch)?;
-    let interrupt = Interrupt::sets(watch.stop_flag())?;
+    let interrupt = Interrupt::sets(&watch.stop_flag())?;
     let bar = Bar::new(move || {
         let (done, all) = watch.events();
         (format!("{} states checked", watch.states_checked()), done, (all > 0).then_some(all))
@@ -179,20 +179,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
 }
 
 fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> {
-    if output.extension().is_some_and(|end| end.eq_ignore_ascii_case("qcow2")) {
-        return Err(Error::refused("the image is raw; name it so").at(output.display()));
-    }
     let base = arguments.base.as_deref().unwrap_or(Path::new(""));
     OutputFile::check_name(output, arguments.force, base)?;
-    let watch = Watch::default();
-    let crash = arguments.open(&watch)?.rebuild(state)?;
-    // The first Ctrl-C lets the file be finished, so that no part of one is left.
-    let interrupt = Interrupt::sets(watch.stop_flag())?;
-    crash.save(output, arguments.force)?;
+    let crash = arguments.open(&Watch::default())?.rebuild(state)?;
+    iolog_formats::save_raw(&crash.disk(), output, arguments.force)?;
     if arguments.json {
         console::report(|out| write_json(out, &json!({"state": state, "mark": crash.mark()})))?;
     }
-    Ok(interrupt.exit_code().map_or(Status::Done, Status::Code))
+    Ok(Status::Done)
 }
 
 fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use iolog::internal::sparse;
 use iolog::{Disk, Error, Extent, FileDisk, Flags, Result, Source, named};
 
 use super::image::{Crash, Overlay};
 use super::judge::{Fault, Verdict};
 use super::layer::Layer;
-use super::{CrashTest, Report, save};
+use super::{CrashTest, Report};
 use crate::process::{self, Ending};
 
 /// Copying this much costs about as much as a mount.
@@ -69,7 +70,7 @@ impl<S: Source> CrashTest<'_, S> {
             cannot_reflink: AtomicBool::new(false),
             cannot_mount: AtomicBool::new(false),
         };
-        let stop = Arc::clone(self.settings.watch.stop_flag());
+        let stop = self.settings.watch.stop_flag();
         self.search(&|crash| {
             courier
                 .deliver(crash.case.layer(), &|path| run(command_for(path), crash, timeout, &stop))
@@ -141,7 +142,7 @@ impl Courier<'_> {
                 None => return mounted.and(Err(Error::invalid("the mounter showed no file"))),
             }
         }
-        (File::create(&path).and_then(|file| save::copy(&layer, &file)))
+        (File::create(&path).and_then(|file| sparse::copy(&Overlay::new(layer), &file)))
             .map_err(|error| Error::from(error).at(path.display()))?;
         user(&path)
     }
@@ -155,24 +156,18 @@ impl Courier<'_> {
 
 /// Turns a copy of the base into the image.
 fn patch(layer: &Layer, path: &Path) -> Result<()> {
-    let disk = FileDisk::open(path)?;
+    let (disk, image) = (FileDisk::open(path)?, Overlay::new(layer.clone()));
     disk.resize(layer.size_bytes(), Flags::NONE)?;
     for (run, ()) in layer.changes().overlapping(Extent::new(0, layer.size_bytes())) {
         disk.write_zeroes(run, true, Flags::NONE)?;
-        save::copy_data(layer, run, disk.file())?;
+        sparse::copy_data(&image, run, disk.file())?;
     }
     Ok(())
 }
 
 fn is_small(layer: &Layer) -> Result<bool> {
-    let (mut rest, mut data_bytes) = (Extent::new(0, layer.size_bytes()), 0);
-    while data_bytes <= CHEAP_COPY_BYTES
-        && let Some(data) = layer.find_data(rest)?
-    {
-        data_bytes += data.length_bytes;
-        rest = Extent::between(data.end_bytes(), rest.end_bytes());
-    }
-    Ok(data_bytes <= CHEAP_COPY_BYTES)
+    let whole = Extent::new(0, layer.size_bytes());
+    Ok(sparse::has_at_most(&Overlay::new(layer.clone()), whole, CHEAP_COPY_BYTES)?)
 }
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! What a checker is given.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::{fmt, io};
 
-use iolog::{Disk, Extent, Flags, Logged, Logger, Mode, Payload, Result};
+use iolog::internal::sparse;
+use iolog::{Disk, Error, Extent, FileDisk, Flags, Logged, Logger, Mode, Payload, Result};
 
 use super::layer::{Bytes, Layer};
 use super::scene::{Scene, State};
@@ -78,6 +80,14 @@ impl Crash {
     /// The last mark before the power was first cut.
     pub fn mark(&self) -> Option<&str> {
         self.case.first_scene().mark.as_deref()
+    }
+
+    /// Saves the image, without any changes made through [`disk`](Self::disk), as a new sparse
+    /// raw file that only its owner can read.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let (path, image) = (path.as_ref(), Overlay::new(self.case.layer()));
+        let file = FileDisk::options().private(true).create(path, 0)?;
+        sparse::copy(&image, file.file()).map_err(|error| Error::from(error).at(path.display()))
     }
 
     /// The id of its state.

@@ -99,30 +99,16 @@ impl Layer {
         Ok(None)
     }
 
-    /// Reads what is not a hole within `extent`, a bounded part at a time.
-    pub(super) fn scan(
-        &self,
-        mut extent: Extent,
-        mut take: impl FnMut(Extent, &[u8]) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut buffer = Vec::new();
+    pub(super) fn hash(&self, mut extent: Extent) -> io::Result<u64> {
+        let (mut sum, mut buffer) = (0u64, Vec::new());
         while let Some(data) = self.find_data(extent)? {
             for chunk in data.blocks(CHUNK_BYTES) {
                 buffer.resize(chunk.length_bytes as usize, 0);
                 self.read(chunk.offset_bytes, &mut buffer)?;
-                take(chunk, &buffer)?;
+                sum = sum.wrapping_add(hash::of_bytes(chunk.offset_bytes, &buffer));
             }
             extent = Extent::between(data.end_bytes(), extent.end_bytes());
         }
-        Ok(())
-    }
-
-    pub(super) fn hash(&self, extent: Extent) -> io::Result<u64> {
-        let mut sum = 0u64;
-        self.scan(extent, |chunk, bytes| {
-            sum = sum.wrapping_add(hash::of_bytes(chunk.offset_bytes, bytes));
-            Ok(())
-        })?;
         Ok(sum)
     }
 

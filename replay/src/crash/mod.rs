@@ -41,7 +41,6 @@ mod layer;
 mod render;
 mod report;
 mod sample;
-mod save;
 mod scene;
 mod search;
 mod settings;

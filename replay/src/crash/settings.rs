@@ -62,8 +62,8 @@ pub struct Watch {
 
 impl Watch {
     /// Setting this ends the test early, with a report of what it has found.
-    pub fn stop_flag(&self) -> &Arc<AtomicBool> {
-        &self.stop
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.stop)
     }
 
     /// How many states have been checked.

@@ -8,8 +8,7 @@ use crate::Extent;
 const MOST_ENDS: usize = 4096;
 
 /// The size that resizes and extending writes leave when they are applied in start order, whatever
-/// the order in which it hears of them. It is shared by the iolog crates and not for others.
-#[doc(hidden)]
+/// the order in which it hears of them.
 #[derive(Clone, Debug)]
 pub struct SizeTracker {
     /// The last resize's start event and size, or the first size.

@@ -1,0 +1,151 @@
+//! A log in any format, as a source of events.
+
+mod options;
+mod origin;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use iolog::{End, Event, Header, Result, Source};
+
+pub use self::options::TraceOptions;
+use self::origin::Store;
+pub(crate) use self::origin::{Origin, rotated};
+use crate::block::{LEVEL_KEY, OTHER_LEVEL_KEY};
+use crate::identity::identity;
+use crate::input::Progress;
+use crate::{Format, Level};
+
+/// A log in any known format, plain or gzipped. Its errors and warnings name the file.
+pub struct Trace {
+    options: TraceOptions,
+    origin: Origin,
+    format: Format,
+    source: Box<dyn Source + Send>,
+    told_of_end: bool,
+    is_left_unread: bool,
+}
+
+impl Trace {
+    /// Opens a file, a named pipe, or for `-` standard input, and tells its format by content.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().open(path)
+    }
+
+    /// Other ways to open one.
+    pub fn options() -> TraceOptions {
+        TraceOptions::default()
+    }
+
+    /// Its format.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The level at which a block-layer trace was read, also after conversion to a native log.
+    pub fn level(&self) -> Option<Level> {
+        self.header().metadata_value(LEVEL_KEY)?.parse().ok()
+    }
+
+    /// The other level at which this very trace can be [read](TraceOptions::level), if it has one.
+    pub fn other_level(&self) -> Option<Level> {
+        let level = self.header().metadata_value(OTHER_LEVEL_KEY)?.parse().ok();
+        level.filter(|_| self.format.has_levels())
+    }
+
+    /// What errors call it.
+    pub fn name(&self) -> &str {
+        &self.origin.name
+    }
+
+    /// How far it has been read.
+    pub fn progress(&self) -> Arc<Progress> {
+        self.origin.progress()
+    }
+
+    /// Says that its bytes were made from the file at `path`, which is then never an output either.
+    #[must_use]
+    pub fn made_from(mut self, path: &Path) -> Self {
+        self.origin.identities.extend(identity(path));
+        self
+    }
+
+    /// Fails if `path` is another name for this trace.
+    pub fn refuse_as_output(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.origin.refuse_as_output(path.as_ref())
+    }
+
+    /// Whether [`reopen`](Self::reopen) can work, which it cannot for a pipe.
+    pub fn can_reopen(&self) -> bool {
+        !matches!(self.origin.store, Store::Pipe)
+    }
+
+    /// The same trace from its beginning, even if its name has since gone to another file.
+    pub fn reopen(self) -> Result<Self> {
+        let Self { options, origin, source, .. } = self;
+        drop(source);
+        if let Store::Segments(segments) = &origin.store {
+            let source = segments.reopen().map_err(|error| origin.explain(error))?;
+            return Ok(options.trace(origin, Format::Native, Box::new(source)));
+        }
+        let raw = origin.rewind().map_err(|error| error.at(&origin.name))?;
+        options.begin(origin, raw)
+    }
+}
+
+impl Source for Trace {
+    fn header(&self) -> &Header {
+        self.source.header()
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        // Changed in place, because `map_err` would copy every event.
+        let mut next = self.source.next_event();
+        if let Err(error) = &mut next {
+            *error = self.origin.explain(error.clone());
+        }
+        next
+    }
+
+    fn end(&self) -> Option<End> {
+        self.origin.end(self.source.end())
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        let mut warnings = self.source.take_warnings();
+        if std::mem::take(&mut self.is_left_unread) {
+            warnings.push("the pipe was not read to its end, where other disks and lines that were left out are reported".into());
+        }
+        let has_ended = self.end().is_some();
+        if let Store::Parts(parts) = &self.origin.store
+            && has_ended
+            && !self.told_of_end
+        {
+            warnings.extend(parts.missing());
+        }
+        if !std::mem::replace(&mut self.told_of_end, has_ended) && self.end() == Some(End::CutOff) {
+            warnings.push(
+                "the log is cut off, as when its writer is killed; all that is whole was read"
+                    .into(),
+            );
+        }
+        warnings.into_iter().map(|warning| format!("{}: {warning}", self.origin.name)).collect()
+    }
+
+    fn skip_payloads(&mut self) {
+        self.source.skip_payloads();
+    }
+
+    fn stop_early(&mut self) -> Result<()> {
+        if self.end().is_some()
+            || matches!(self.format, Format::Native | Format::Jsonl | Format::LogWrites)
+        {
+            return Ok(());
+        }
+        // A pipe may never end.
+        self.is_left_unread = !self.can_reopen();
+        while !self.is_left_unread && self.next_event()?.is_some() {}
+        Ok(())
+    }
+}
