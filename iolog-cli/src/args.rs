@@ -1,11 +1,13 @@
 //! Arguments that several commands share, so that they are spelled one way.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Args;
-use iolog::{Point, Result, Window};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use iolog::{Error, Point, Result, Window};
 use iolog_formats::{
     FioWait, Image, ImageFormat, ImageOptions, Level, TimeUnit, Trace, TraceOptions,
 };
@@ -14,30 +16,38 @@ use iolog_replay::fuzz::Settings;
 use crate::fuzzing::{self, AnyFormat};
 use crate::units::{parse_duration, parse_size};
 
+/// Parses one of `names`, which help, the manual and completions then list.
+pub(crate) fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
+
 #[derive(Args)]
 pub(crate) struct LogArgs {
     /// A trace in any known format, plain or gzipped; - is standard input
     pub(crate) log: PathBuf,
     /// Read the log as this format, whatever it looks like
-    #[arg(long, value_parser = AnyFormat::input, help_heading = "Input")]
+    #[arg(long, value_parser = AnyFormat::input(), help_heading = "Input")]
     format: Option<AnyFormat>,
     /// The fuzz target's settings, for --format fuzz and --to corpus; its failures print them
-    #[arg(long, value_name = "SETTINGS", help_heading = "Input")]
+    #[arg(long, value_name = "SETTINGS", hide_short_help = true, help_heading = "Input")]
     pub(crate) fuzz_settings: Option<Settings>,
     /// Which disk or file to take, from a trace that has several
     #[arg(long, value_name = "ID", help_heading = "Input")]
     device: Option<String>,
-    /// What "wait" means in a fio version 2 log: absolute-ms, as fio runs it, or relative-us
-    #[arg(long, value_name = "MEANING", help_heading = "Input")]
+    /// What "wait" means in a fio version 2 log: as fio runs it [default], or as its manual says
+    #[arg(long, value_name = "MEANING", value_parser = one_of::<FioWait>(FioWait::NAMES), hide_short_help = true, help_heading = "Input")]
     fio_wait: Option<FioWait>,
-    /// Where to take a block trace's requests: device, as the driver got them, or queue, as submitted
-    #[arg(long, help_heading = "Input")]
-    level: Option<Level>,
-    /// What times count, where the trace does not say: s, ms, us or ns
-    #[arg(long, value_name = "UNIT", help_heading = "Input")]
+    /// Where to take a block trace's requests: as the device got them [default], or as they were queued
+    #[arg(long, value_parser = one_of::<Level>(Level::NAMES), help_heading = "Input")]
+    pub(crate) level: Option<Level>,
+    /// What times count, where the trace does not say
+    #[arg(long, value_name = "UNIT", value_parser = one_of::<TimeUnit>(TimeUnit::NAMES), hide_short_help = true, help_heading = "Input")]
     time_unit: Option<TimeUnit>,
     /// The size of a block in an SPC or Tencent trace [default: 512]
-    #[arg(long, value_name = "BYTES", value_parser = parse_block_size, help_heading = "Input")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_block_size, hide_short_help = true, help_heading = "Input")]
     block_size: Option<NonZeroU32>,
 }
 
@@ -62,6 +72,14 @@ impl LogArgs {
         self.open_with(&self.options())
     }
 
+    /// Opens it and a log to compare it with.
+    pub(crate) fn open_beside(&self, other: &Path) -> Result<[Trace; 2]> {
+        match self.is_artifact() {
+            true => Ok([self.open()?, self.options().open(other)?]),
+            false => self.options().open_pair(&self.log, other),
+        }
+    }
+
     pub(crate) fn is_artifact(&self) -> bool {
         self.format == Some(AnyFormat::Fuzz)
     }
@@ -77,7 +95,7 @@ impl LogArgs {
 
 #[derive(Args)]
 pub(crate) struct WindowArgs {
-    /// Begin at this point: mark:NAME, event:N or a time such as 1.5s
+    /// Begin at this point: mark:NAME, event:N, a time such as 1.5s, or end
     #[arg(long, value_name = "POINT")]
     from: Option<Point>,
     /// End with this point, which is included
@@ -95,8 +113,20 @@ impl WindowArgs {
 pub(crate) struct ImageArgs {
     /// A raw file, a block device, a .qcow2 file or an NBD URI
     pub(crate) image: PathBuf,
-    /// What the image is, where its name does not say: raw or qcow2
-    #[arg(long, value_name = "FORMAT", help_heading = "Image")]
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+impl ImageArgs {
+    pub(crate) fn options(&self) -> ImageOptions {
+        self.access.options()
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct AccessArgs {
+    /// What the image is, where its name does not say
+    #[arg(long, value_name = "FORMAT", value_parser = one_of::<ImageFormat>(ImageFormat::NAMES), help_heading = "Image")]
     image_format: Option<ImageFormat>,
     /// Let a qcow2 image name backing and data files outside its own folder
     #[arg(long, help_heading = "Image")]
@@ -106,7 +136,7 @@ pub(crate) struct ImageArgs {
     nbd_timeout: Duration,
 }
 
-impl ImageArgs {
+impl AccessArgs {
     pub(crate) fn options(&self) -> ImageOptions {
         Image::options()
             .format(self.image_format)

@@ -1,10 +1,10 @@
 //! Plugs fuzz workloads in among the trace formats, which know nothing of them.
 
-use std::fs::{self, File};
-use std::io::{Cursor, Read};
+use std::fs::File;
+use std::io::Cursor;
 use std::path::Path;
-use std::str::FromStr;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use iolog::{Error, Result, Source, Window};
 use iolog_formats::{Format, Trace};
 use iolog_replay::fuzz::{self, Settings, Workload};
@@ -19,26 +19,26 @@ pub(crate) enum AnyFormat {
 }
 
 impl AnyFormat {
-    pub(crate) fn input(name: &str) -> Result<Self> {
-        Self::parse(name, "fuzz")
+    pub(crate) fn input() -> impl TypedValueParser<Value = Self> {
+        Self::parser(Format::can_read, "fuzz")
     }
 
-    pub(crate) fn output(name: &str) -> Result<Self> {
-        Self::parse(name, "corpus")
+    pub(crate) fn output() -> impl TypedValueParser<Value = Self> {
+        Self::parser(Format::can_write, "corpus")
     }
 
-    fn parse(name: &str, own_name: &str) -> Result<Self> {
-        if name == own_name {
-            return Ok(Self::Fuzz);
-        }
-        Format::from_str(name)
-            .map(Self::Trace)
-            .map_err(|error| Error::invalid(format_args!("{error}, {own_name}")))
+    fn parser(can: fn(Format) -> bool, own: &'static str) -> impl TypedValueParser<Value = Self> {
+        PossibleValuesParser::new(names(can).chain([own]))
+            .map(|name| name.parse().map_or(Self::Fuzz, Self::Trace))
     }
 
     pub(crate) fn trace(self) -> Option<Format> {
         if let Self::Trace(format) = self { Some(format) } else { None }
     }
+}
+
+pub(crate) fn names(can: fn(Format) -> bool) -> impl Iterator<Item = &'static str> {
+    Format::ALL.iter().filter(move |&&format| can(format)).map(|format| format.name())
 }
 
 /// Other settings give another workload and no error, so the user hears which were assumed.
@@ -54,16 +54,13 @@ fn or_default(settings: Option<&Settings>) -> Settings {
 }
 
 pub(crate) fn open_artifact(path: &Path, settings: Option<&Settings>) -> Result<Trace> {
-    let (mut bytes, mut log) = (Vec::new(), Vec::new());
-    let input = if path == "-" {
-        Ok(Box::new(std::io::stdin()) as Box<dyn Read>)
-    } else {
-        File::open(path).map(|file| Box::new(file) as _)
+    let workload = match path == "-" {
+        true => Workload::read(std::io::stdin()),
+        false => File::open(path).and_then(Workload::read),
     };
-    let read =
-        input.and_then(|input| input.take(Workload::MOST_BYTES as u64).read_to_end(&mut bytes));
-    read.map_err(|error| Error::from(error).at(path.display()))?;
-    Workload::from_bytes(&bytes).write_log(&or_default(settings), &mut log)?;
+    let workload = workload.map_err(|error| Error::from(error).at(path.display()))?;
+    let mut log = Vec::new();
+    workload.write_log(&or_default(settings), &mut log)?;
     Ok(Trace::options()
         .spool(true)
         .read(Cursor::new(log), &path.display().to_string())?
@@ -76,15 +73,7 @@ pub(crate) fn write_corpus(
     settings: Option<&Settings>,
     folder: &Path,
 ) -> Result<()> {
-    let (named, mut seeds) = (|error| Error::from(error).at(folder.display()), 0);
-    fuzz::seeds(trace, window, &or_default(settings), |seed| {
-        // Named by content, so no other file is replaced and equal seeds are one.
-        let path = folder.join(format!("{:016x}", iolog::digest(seed)));
-        seeds += u64::from(!path.exists());
-        fs::create_dir_all(folder)
-            .and_then(|()| if path.exists() { Ok(()) } else { fs::write(path, seed) })
-            .map_err(named)
-    })?;
+    let seeds = fuzz::write_seeds(trace, window, &or_default(settings), folder)?;
     console::warn_all(&trace.take_warnings());
     console::tell("done", format_args!("added {seeds} seeds to {}", folder.display()));
     Ok(())

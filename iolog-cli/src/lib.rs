@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod console;
 mod fuzzing;
+mod help;
 mod signals;
 #[cfg(target_os = "linux")]
 mod template;
@@ -12,26 +13,28 @@ mod units;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// Records, inspects and replays disk I/O.
 #[derive(Parser)]
-#[command(name = "iolog", version, after_help = AFTER_HELP)]
+#[command(name = "iolog", version, after_help = help::OVERVIEW)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
 }
 
-const AFTER_HELP: &str = "\
-LOG is a trace in any known format, plain or gzipped: a file, a pipe, or - for standard input.
-POINT is mark:NAME, event:N, a time such as 1.5s, or end. Sizes take 4096, 0x1000, 4k or 64MiB.
-
-Exit status: 0 done, 1 a finding, 2 trouble.";
+/// The definition behind parsing, help, completions and manual pages. It is public only so that
+/// the tests can parse the manual's examples.
+#[doc(hidden)]
+pub fn command() -> clap::Command {
+    Cli::command().mut_subcommands(help::with_examples)
+}
 
 /// The whole command. It is public only so that the tests can build a copy of the program.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    match Cli::parse().command.run() {
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    match cli.command.run() {
         Ok(status) => status.into(),
         Err(error)
             if error.io_error().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)

@@ -1,6 +1,6 @@
 //! Sizes and times as people write and read them.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use iolog::{Extent, Point};
 
@@ -61,27 +61,7 @@ pub(crate) fn time(ns: u64) -> String {
 
 /// A wall-clock time as a UTC date and time.
 pub(crate) fn date(unix_ns: u64) -> String {
-    let seconds = unix_ns / 1_000_000_000;
-    let is_leap = |year: u64| {
-        year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400))
-    };
-    let february = |year| 28 + u64::from(is_leap(year));
-    let mut months = (1970..).flat_map(|year| {
-        (1..)
-            .zip([31, february(year), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
-            .map(move |month| (year, month))
-    });
-    let mut day = seconds / 86_400;
-    let found =
-        months.find(|(_, (_, days))| day.checked_sub(*days).map(|rest| day = rest).is_none());
-    let (year, (month, _)) = found.unwrap_or_default();
-    format!(
-        "{year}-{month:02}-{:02} {:02}:{:02}:{:02} UTC",
-        day + 1,
-        seconds / 3600 % 24,
-        seconds / 60 % 60,
-        seconds % 60
-    )
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
 }
 
 #[cfg(test)]
@@ -101,9 +81,8 @@ mod tests {
     }
 
     #[test]
-    fn dates_follow_the_calendar() {
-        assert_eq!(date(0), "1970-01-01 00:00:00 UTC");
-        assert_eq!(date(951_868_799_000_000_000), "2000-02-29 23:59:59 UTC");
-        assert_eq!(date(1_798_761_600_000_000_000), "2027-01-01 00:00:00 UTC");
+    fn every_time_that_a_log_can_hold_has_a_date() {
+        assert_eq!(date(0), "1970-01-01T00:00:00Z");
+        assert_eq!(date(u64::MAX), "2554-07-21T23:34:33Z");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use iolog::{Logged, Logger, MemDisk, Payload, Reader};
+use iolog::{Logged, Logger, MemDisk, Payload};
 use iolog_replay::RedbBackend;
 use iolog_replay::crash::{CrashTest, Settings};
 use redb::{Database, ReadableDatabase, ReadableTableMetadata, TableDefinition};
@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     logger.close()?;
 
     let settings = Settings::new().from(Some("mark:1".parse()?)).max_states(100);
-    let test = CrashTest::new(Reader::open(&path)?, |_| Reader::open(&path), settings);
+    let test = CrashTest::open(&path, settings)?;
     let report = test.check(|crash| {
         let database = Database::builder().create_with_backend(RedbBackend::new(crash.disk()))?;
         let acknowledged: u64 = crash.mark().ok_or("no mark")?.parse()?;

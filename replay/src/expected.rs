@@ -12,6 +12,7 @@ const SHOWN_BYTES: usize = 16;
 #[non_exhaustive]
 pub enum Difference {
     /// The log has the data.
+    #[non_exhaustive]
     Bytes {
         /// The first differing byte on the disk.
         offset_bytes: u64,
@@ -21,6 +22,7 @@ pub enum Difference {
         found: Vec<u8>,
     },
     /// The log has only a digest, which cannot tell the byte.
+    #[non_exhaustive]
     Digest {
         /// The first differing block.
         block: Extent,
@@ -30,6 +32,7 @@ pub enum Difference {
         found: u64,
     },
     /// The target ends too early.
+    #[non_exhaustive]
     Missing {
         /// The first byte that it lacks.
         offset_bytes: u64,

@@ -45,6 +45,18 @@ pub enum Pace {
     ClosedLoop(Option<Speed>),
 }
 
+impl Pace {
+    /// A closed loop at this pace's speed.
+    #[must_use]
+    pub fn in_closed_loop(self) -> Self {
+        match self {
+            Self::Schedule(speed) => Self::ClosedLoop(Some(speed)),
+            Self::Max => Self::ClosedLoop(None),
+            closed => closed,
+        }
+    }
+}
+
 impl fmt::Display for Pace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

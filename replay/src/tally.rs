@@ -29,16 +29,21 @@ pub(crate) struct Setting<'a> {
 
 /// Made when first needed, because most replays need few of them.
 #[derive(Default)]
-struct Times(Option<Histogram<u64>>);
+struct Times {
+    histogram: Option<Histogram<u64>>,
+    /// Exact, where the histogram would round.
+    range_ns: (u64, u64),
+}
 
 impl Times {
     #[inline]
     fn add(&mut self, time_ns: u64) {
-        if self.0.is_none() {
-            self.0 = Histogram::new(3).ok();
+        if self.histogram.is_none() {
+            (self.histogram, self.range_ns) = (Histogram::new(3).ok(), (time_ns, time_ns));
         }
+        self.range_ns = (self.range_ns.0.min(time_ns), self.range_ns.1.max(time_ns));
         // It grows to take anything below 2^63.
-        let _ = self.0.as_mut().map(|times| times.record(time_ns.min(1 << 62)));
+        let _ = self.histogram.as_mut().map(|times| times.record(time_ns.min(1 << 62)));
     }
 
     #[inline]
@@ -47,17 +52,11 @@ impl Times {
     }
 
     fn percentiles(&self) -> Option<Percentiles> {
-        let times = self.0.as_ref()?;
-        let [p50_ns, p90_ns, p99_ns, p999_ns] =
-            [0.5, 0.9, 0.99, 0.999].map(|at| times.value_at_quantile(at));
-        Some(Percentiles {
-            count: times.len(),
-            p50_ns,
-            p90_ns,
-            p99_ns,
-            p999_ns,
-            max_ns: times.max(),
-        })
+        let (times, (min_ns, max_ns)) = (self.histogram.as_ref()?, self.range_ns);
+        // Rounded as `iolog stats` rounds, so that both give the same figures for one log.
+        let [p50_ns, p90_ns, p99_ns, p999_ns] = [0.5, 0.9, 0.99, 0.999]
+            .map(|at| times.lowest_equivalent(times.value_at_quantile(at)).clamp(min_ns, max_ns));
+        Some(Percentiles { count: times.len(), p50_ns, p90_ns, p99_ns, p999_ns, max_ns })
     }
 }
 
@@ -246,7 +245,7 @@ impl Tally {
             counted(summary.filled_writes, "the image is not exact: the log has no data for some writes, so it was made up (writes: {})"),
             counted(self.skipped_changes * u64::from(!options.read_only), "the image is not exact: changes were skipped ({})"),
             options.prefill.then(|| "the image is not exact: the prefill wrote to ranges that were only read".into()),
-options.remap.moves_requests().then(|| "the image is not exact and reads were not judged: requests were moved".into()),
+            options.remap.moves_requests().then(|| "the image is not exact and reads were not judged: requests were moved".into()),
             counted(summary.races, "the recorded disk may have differed: overlapping changes were in flight together, and were applied in start order (races: {})"),
             counted(
                 summary.op(OpKind::Discard).count * u64::from(!setting.discard_zeroes),

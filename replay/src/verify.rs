@@ -48,6 +48,13 @@ pub struct Verification {
     pub warnings: Vec<String>,
 }
 
+impl Verification {
+    /// The bytes in the blocks that differ.
+    pub fn differing_bytes(&self) -> u64 {
+        self.stale.iter().map(|stale| stale.extent.length_bytes).sum()
+    }
+}
+
 /// Compares `disk` with what the log wrote last in each place, up to `until`. It only reads.
 ///
 /// The log is read twice, so that memory follows the ranges and not the data: `again` is given the

@@ -53,3 +53,27 @@ fn reflinks_give_the_images_that_copies_do() {
     assert_eq!((reflinked.lines().count(), &reflinked), (16, &copied));
     assert_eq!(scratch.read("xfs/base.raw"), [7; 20_000]);
 }
+
+#[test]
+fn the_power_is_cut_only_between_the_points_given() {
+    let scratch = scratch();
+    let commit = |id: u32| {
+        format!(
+            r#"start {id} write offset={id} data="AQ==" fua=true time_ns={id}0; complete {id}
+            mark name="m{id}" time_ns={id}1;"#
+        )
+    };
+    scratch.write("log", jsonl(&(1..=3).map(commit).collect::<String>()));
+    let marks = |flags: &str| {
+        scratch.write("seen", "");
+        scratch
+            .ok(&format!("iolog crash log -j 1 {flags} -- sh -c 'echo $IOLOG_MARK. >> seen' {{}}"));
+        String::from_utf8(scratch.read("seen")).unwrap().replace('\n', "")
+    };
+    assert_eq!(marks(""), "..m1.m1.m2.m2.m3.");
+    assert_eq!(marks("--until mark:m2"), "..m1.m1.m2.");
+    assert_eq!(marks("--from mark:m1 --until mark:m2"), "m1.m1.m2.");
+    // No event lies between these times.
+    assert_eq!(marks("--from 22ns --at 23ns"), "m2.");
+    scratch.run("iolog crash log --until mark:m4 -- true {}").status(2).says("no mark");
+}

@@ -5,7 +5,7 @@ use iolog::{
     Body, Disk, Extent, FileDisk, Flags, MemDisk, Op, OpKind, Point, Reader, Source, Window,
 };
 use iolog_formats::Image;
-use iolog_replay::fuzz::{Divergence, REOPEN_MARK, Settings, Workload, identify};
+use iolog_replay::fuzz::{Divergence, Settings, Workload, identify};
 use iolog_replay::{Engine, Options, Shrinker, Target};
 use iolog_tests::planted::{Bug, CLUSTER_BYTES, Planted};
 use rand::{Rng, RngExt};
@@ -66,7 +66,7 @@ fn first_mismatch(log: &[u8], disk: Planted) -> Option<u64> {
             prepare(log, true, options).ok()?.onto(Target::disk(disk)).unwrap().run().unwrap();
         Some(summary.first_mismatches.first().map(|mismatch| mismatch.difference.offset_bytes()))
     };
-    let mark = || Some(Point::Mark(REOPEN_MARK.into()));
+    let mark = || Some(Point::Mark("reopen".into()));
     match part(None, mark(), &disk) {
         Some(before) => before.or_else(|| part(mark(), None, &disk.reopen().unwrap())?),
         None => part(None, None, &disk)?,

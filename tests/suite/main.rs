@@ -8,6 +8,7 @@ mod analysis_map;
 mod analysis_programs;
 mod analysis_report;
 mod analysis_stats;
+mod command_line;
 mod convert;
 mod crash_commands;
 mod crash_model;

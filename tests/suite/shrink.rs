@@ -147,3 +147,14 @@ fn no_read_is_invented_for_an_unknown_base_a_moved_end_or_a_gap() {
         );
     }
 }
+
+#[test]
+fn a_command_that_fails_only_once_gets_a_warning() {
+    let scratch = scratch();
+    scratch.write("log", jsonl("start 1 flush; start 2 flush"));
+    scratch.write("script", "test -e tried && exit 2; : > tried; exit 1");
+    scratch.ok("iolog shrink log -o one -- sh script {}").says("2 of 2").says("tried again");
+    let steady =
+        scratch.ok("iolog shrink log -o two -- sh -c '! $IOLOG dump $0 | grep -q .2.f' {}");
+    assert_eq!(steady.says("1 of 2").stderr, "");
+}

@@ -9,7 +9,7 @@ use iolog::{Compression, Error, Payload, Result, Source};
 use iolog_formats::{Conversion, Format, OutputFile};
 
 use super::Status;
-use crate::args::{LogArgs, WindowArgs, parse_block_size};
+use crate::args::{LogArgs, WindowArgs, one_of, parse_block_size};
 use crate::console::{self, Bar};
 use crate::fuzzing::{self, AnyFormat};
 
@@ -18,17 +18,21 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     log: LogArgs,
     /// The file to write; - is standard output
-    out: PathBuf,
+    #[arg(required_unless_present = "output")]
+    out: Option<PathBuf>,
+    /// The same as OUT, as other commands spell it
+    #[arg(short, long, value_name = "OUT", conflicts_with = "out")]
+    output: Option<PathBuf>,
     /// The format to write, or corpus for a folder of fuzzer seeds [default: by the file's extension, else native]
-    #[arg(long, value_name = "FORMAT", value_parser = AnyFormat::output)]
+    #[arg(long, value_name = "FORMAT", value_parser = AnyFormat::output())]
     to: Option<AnyFormat>,
     #[command(flatten)]
     window: WindowArgs,
-    /// Keep no more than this of each payload, to share a trace without its data: none or digest
-    #[arg(long, value_name = "LEVEL")]
+    /// Keep no more than this of each payload, to share a trace without its data
+    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES))]
     payloads: Option<Payload>,
-    /// How a native log's frames are stored: none or lz4 [default: as in the input]
-    #[arg(long, value_name = "METHOD")]
+    /// How a native log's frames are stored [default: as in the input]
+    #[arg(long, value_name = "METHOD", value_parser = one_of::<Compression>(Compression::NAMES))]
     compression: Option<Compression>,
     /// The sector size to write in a log-writes or native log [default: as in the input]
     #[arg(long, value_name = "BYTES", value_parser = parse_block_size)]
@@ -39,7 +43,8 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let (out, mut trace) = (arguments.out.as_path(), arguments.log.open()?);
+    let out = arguments.out.as_deref().or(arguments.output.as_deref()).unwrap_or(Path::new("-"));
+    let mut trace = arguments.log.open()?;
     if arguments.to == Some(AnyFormat::Fuzz) {
         let settings = arguments.log.fuzz_settings.as_ref();
         return fuzzing::write_corpus(&mut trace, arguments.window.window(), settings, out)

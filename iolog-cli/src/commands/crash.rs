@@ -54,6 +54,9 @@ pub(crate) struct Arguments {
     /// Never cut the power before this point
     #[arg(long, value_name = "POINT", help_heading = "Search")]
     from: Option<Point>,
+    /// Cut the power for the last time just after this point
+    #[arg(long, value_name = "POINT", conflicts_with = "at", help_heading = "Search")]
+    until: Option<Point>,
     /// The most states to check at each point
     #[arg(long, value_name = "N", default_value_t = 1000, help_heading = "Search")]
     max_states: usize,
@@ -112,6 +115,7 @@ impl Arguments {
         Settings::new()
             .at(self.at.clone())
             .from(self.from.clone())
+            .until(self.until.clone())
             .tear(self.tear)
             .atomic_bytes(self.atomic)
             .discards_are_zeroes(self.discard_zeroes)

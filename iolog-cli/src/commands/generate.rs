@@ -4,13 +4,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use iolog::{Compression, OpKind, Payload, Result};
 use iolog_formats::{Conversion, Format};
 use iolog_replay::{Offsets, Recipe};
 
 use super::Status;
 use super::convert::write_out;
+use crate::args::one_of;
 use crate::console::{self, Bar};
+use crate::fuzzing;
 use crate::units::{parse_duration, parse_size};
 
 #[derive(Args)]
@@ -19,7 +22,7 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "LOG")]
     output: PathBuf,
     /// The format to write [default: by the file's extension, else native]
-    #[arg(long, value_name = "FORMAT")]
+    #[arg(long, value_name = "FORMAT", value_parser = parse_format())]
     to: Option<Format>,
     /// Replace an existing file
     #[arg(long)]
@@ -51,15 +54,20 @@ pub(crate) struct Arguments {
     /// The mean latency of the made-up device
     #[arg(long, value_name = "TIME", default_value = "100us", value_parser = parse_duration)]
     latency: Duration,
-    /// What reads carry: none, digest or data
-    #[arg(long, value_name = "LEVEL", default_value_t = Payload::Digest)]
+    /// What reads carry
+    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Digest)]
     reads: Payload,
-    /// What writes carry: none, digest or data
-    #[arg(long, value_name = "LEVEL", default_value_t = Payload::Data)]
+    /// What writes carry
+    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Data)]
     writes: Payload,
-    /// How frames are stored: none or lz4
-    #[arg(long, value_name = "METHOD")]
+    /// How frames are stored [default: none]
+    #[arg(long, value_name = "METHOD", value_parser = one_of::<Compression>(Compression::NAMES))]
     compression: Option<Compression>,
+}
+
+fn parse_format() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(fuzzing::names(Format::can_write))
+        .try_map(|name| name.parse::<Format>())
 }
 
 fn weighted<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<(T, u32), String> {

@@ -90,12 +90,12 @@ fn print(
     row(
         out,
         "write payload",
-        format_args!("{} ({} writes have data)", header.write_payload, inventory.writes_with_data),
+        format_args!("{} (writes with data: {})", header.write_payload, inventory.writes_with_data),
     )?;
     row(
         out,
         "read payload",
-        format_args!("{} ({} reads have one)", header.read_payload, inventory.reads_with_payload),
+        format_args!("{} (reads with one: {})", header.read_payload, inventory.reads_with_payload),
     )?;
     row(out, "digest block", header.digest_block.size_bytes())?;
     row(out, "disk size", or_unknown(header.disk_size_bytes.map(size)))?;
@@ -131,6 +131,9 @@ fn print(
     row(out, "marks", inventory.marks)?;
     for (event, name) in inventory.first_marks.iter().take(MARKS_SHOWN) {
         row(out, "", format_args!("{name} (event {event})"))?;
+    }
+    if inventory.marks > MARKS_SHOWN as u64 {
+        row(out, "", "and more, which iolog dump lists")?;
     }
     row(out, "end", end_name(inventory.end).replace('_', " "))
 }

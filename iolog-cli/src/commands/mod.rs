@@ -2,6 +2,7 @@
 
 mod blame;
 mod check;
+mod completions;
 mod convert;
 #[cfg(target_os = "linux")]
 mod crash;
@@ -9,13 +10,13 @@ mod dump;
 mod generate;
 mod info;
 mod lint;
+mod man;
 mod map;
 #[cfg(target_os = "linux")]
 mod mark;
 #[cfg(target_os = "linux")]
 mod record;
 mod replay;
-mod replay_summary;
 mod report;
 #[cfg(target_os = "linux")]
 mod shrink;
@@ -68,6 +69,10 @@ pub(crate) enum Command {
     /// Find the smallest log for which a command still fails
     #[cfg(target_os = "linux")]
     Shrink(shrink::Arguments),
+    /// Print a completion script for a shell
+    Completions(completions::Arguments),
+    /// Write the manual pages
+    Man(man::Arguments),
 }
 
 impl Command {
@@ -93,6 +98,8 @@ impl Command {
             Self::Generate(arguments) => generate::run(&arguments),
             #[cfg(target_os = "linux")]
             Self::Shrink(arguments) => shrink::run(&arguments),
+            Self::Completions(arguments) => completions::run(&arguments),
+            Self::Man(arguments) => man::run(&arguments),
         }
     }
 }

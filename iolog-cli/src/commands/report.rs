@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use iolog::{Error, Header, Result};
+use iolog::{Header, Result};
 use iolog_analysis::Report;
 use iolog_formats::{OutputFile, write_json};
 use serde_json::json;
@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
     force: bool,
     #[command(flatten)]
     window: WindowArgs,
-    /// Print the result as JSON
+    /// Print the page's data as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -32,13 +32,10 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let mut traces = vec![arguments.log.open()?];
-    if let Some(other) = &arguments.other {
-        if other.as_path() == "-" && arguments.log.log == *other {
-            return Err(Error::invalid("only one of the logs can come from standard input"));
-        }
-        traces.push(iolog_formats::Trace::open(other)?);
-    }
+    let mut traces = match &arguments.other {
+        Some(other) => Vec::from(arguments.log.open_beside(other)?),
+        None => vec![arguments.log.open()?],
+    };
     let file = arguments.output.as_deref().map(|path| {
         traces.iter().try_for_each(|trace| trace.refuse_as_output(path))?;
         OutputFile::create(path, arguments.force, &Header::default())

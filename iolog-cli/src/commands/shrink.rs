@@ -1,13 +1,12 @@
 //! `iolog shrink`
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use iolog::{Error, Result, Source};
-use iolog_formats::{OutputFile, write_json};
+use iolog::{Error, Reader, Result, Source};
+use iolog_formats::{Conversion, Format, OutputFile, write_json};
 use iolog_replay::{Shrinker, Shrunk};
 use serde_json::json;
 
@@ -22,7 +21,7 @@ use crate::units::parse_duration;
 pub(crate) struct Arguments {
     #[command(flatten)]
     log: LogArgs,
-    /// The native log to write
+    /// The log to write, which is native unless its extension says otherwise
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Replace an existing file
@@ -45,8 +44,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     if !arguments.command.has_placeholder() {
         return Err(Error::invalid("give a command after --, with {} where the log's path goes"));
     }
+    arguments.command.check_program()?;
     let mut trace = arguments.log.open()?;
     trace.refuse_as_output(&arguments.output)?;
+    let format = Format::for_output(&arguments.output, None)?;
     // Begun first, so that hours of work do not end in a name that is taken.
     let mut output = OutputFile::create(&arguments.output, arguments.force, trace.header())?;
     let shrinker = Arc::new(Shrinker::new());
@@ -63,16 +64,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         arguments.must_print.as_deref(),
     );
     drop(bar);
-    let Shrunk { log, original_requests, requests, tries, was_stopped, .. } = shrunk?;
-    output.write_all(&log)?;
+    let Shrunk { log, original_requests, requests, tries, was_stopped, warnings, .. } = shrunk?;
+    let losses = Conversion::default()
+        .run(&mut Reader::new(&log[..])?, |header| format.writer(&mut output, header))?;
     output.keep()?;
-    console::warn_all(&trace.take_warnings());
-    if requests == 0 {
-        console::tell(
-            "warning",
-            "the command fails on a log with no requests too, so the log may not be the cause; try --match",
-        );
-    }
+    console::warn_all(&[trace.take_warnings(), warnings, losses].concat());
     console::report(|out| match arguments.json {
         true => write_json(
             out,

@@ -7,7 +7,7 @@ use iolog_replay::StaleBlocks;
 use serde_json::{Value, json};
 
 use super::Status;
-use super::replay_summary::difference_json;
+use super::replay::summary::difference_json;
 use crate::args::{ImageArgs, LogArgs};
 use crate::console::{self, Bar};
 use crate::units;
@@ -34,7 +34,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     drop(bar);
     image.close()?;
     console::warn_all(&found.warnings);
-    let differing_bytes: u64 = found.stale.iter().map(|stale| stale.extent.length_bytes).sum();
+    let differing_bytes = found.differing_bytes();
     console::report(|out| {
         if arguments.json {
             return write_json(
@@ -55,10 +55,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         }
         let [judged, differing, unjudged] =
             [found.judged_bytes, differing_bytes, found.unjudged_bytes].map(units::bytes);
-        writeln!(
-            out,
-            "compared {judged}: {differing} in blocks that differ; {unjudged} more could not be judged"
-        )
+        let verdict = match found.stale.is_empty() {
+            true => "no block differs".to_owned(),
+            false => format!("{differing} in blocks that differ"),
+        };
+        writeln!(out, "compared {judged}: {verdict}; {unjudged} more could not be judged")?;
+        found.stale.first().map_or(Ok(()), |first| {
+            writeln!(out, "to see what else touched a block: iolog blame LOG {}", first.extent)
+        })
     })?;
     Ok(Status::finding_if(!found.stale.is_empty()))
 }

@@ -3,7 +3,7 @@
 //! `docs/crash-testing.md` states the model. This finds a commit flag that can outlive its data:
 //!
 //! ```
-//! use iolog::{Disk, Flags, Logged, Logger, MemDisk, Payload, Reader};
+//! use iolog::{Disk, Flags, Logged, Logger, MemDisk, Payload};
 //! use iolog_replay::crash::{CrashTest, Settings};
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let folder = tempfile::tempdir()?;
@@ -14,7 +14,7 @@
 //! disk.write_at(0, &[1], Flags::FUA)?;
 //! logger.close()?;
 //!
-//! let test = CrashTest::new(Reader::open(&path)?, |_| Reader::open(&path), Settings::new());
+//! let test = CrashTest::open(&path, Settings::new())?;
 //! let report = test.check(|crash| {
 //!     let mut bytes = [0; 8192];
 //!     crash.disk().read_at(0, &mut bytes, Flags::NONE)?;

@@ -175,6 +175,6 @@ impl<'a> Search<'a> {
         let survey = Survey::of(&mut Reader::new(log)?, Window::default())?;
         let image =
             Hashed { layer: Arc::new(case.layer()), sum: case.scene.sum_and_size(&case.state).0 };
-        self.explore(&mut Reader::new(log)?, &survey, image, Cuts::From(0), Some(case))
+        self.explore(&mut Reader::new(log)?, &survey, image, 0..=survey.events, Some(case))
     }
 }

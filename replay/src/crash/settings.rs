@@ -87,6 +87,7 @@ impl Watch {
 pub struct Settings {
     pub(super) at: Option<Point>,
     pub(super) from: Option<Point>,
+    pub(super) until: Option<Point>,
     pub(super) tear: Tear,
     pub(super) atomic_bytes: u64,
     pub(super) discards_are_zeroes: bool,
@@ -105,6 +106,7 @@ impl Default for Settings {
         Self {
             at: None,
             from: None,
+            until: None,
             tear: Tear::Any,
             atomic_bytes: 512,
             discards_are_zeroes: false,
@@ -138,6 +140,11 @@ impl Settings {
     /// Never cuts the power before this point. What is not durable by then can still be lost.
     pub fn from(self, from: Option<Point>) -> Self {
         Self { from, ..self }
+    }
+
+    /// Cuts the power for the last time just after this point.
+    pub fn until(self, until: Option<Point>) -> Self {
+        Self { until, ..self }
     }
 
     /// How requests can be torn: in any way unless set.
@@ -192,6 +199,9 @@ impl Settings {
     }
 
     pub(super) fn validate(&self) -> Result<()> {
+        if self.at.is_some() && self.until.is_some() {
+            return Err(Error::invalid("--at names the only cut; leave out --until"));
+        }
         if !(1..=MOST_ATOMIC_BYTES).contains(&self.atomic_bytes) {
             return Err(Error::invalid("the atomic unit must be from 1 byte to 64 MiB"));
         }

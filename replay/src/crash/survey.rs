@@ -20,8 +20,10 @@ pub(super) struct Base {
 #[derive(Default)]
 pub(super) struct Survey {
     pub(super) events: u64,
-    /// How many events have happened just after the window's first and last.
-    pub(super) window: Option<(u64, u64)>,
+    /// How many events have happened just after the window's first, if it has any.
+    pub(super) window_opens: Option<u64>,
+    /// How many have happened at its end.
+    pub(super) window_closes: u64,
     /// What short requests moved, by their start's number. The rest never reached the disk.
     pub(super) short_bytes: HashMap<u64, u64>,
     pub(super) warnings: Vec<String>,
@@ -37,8 +39,12 @@ impl Survey {
         while let Some(event) = source.next_event()? {
             let number = event.number;
             survey.events = number.saturating_add(1);
-            if window.place(&event)? == Place::Inside {
-                survey.window.get_or_insert((survey.events, 0)).1 = survey.events;
+            let place = window.place(&event)?;
+            if place == Place::Inside {
+                survey.window_opens.get_or_insert(survey.events);
+            }
+            if place != Place::After {
+                survey.window_closes = survey.events;
             }
             match event.body {
                 Body::Gap(_) => {

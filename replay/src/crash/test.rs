@@ -1,10 +1,11 @@
 //! A log, its base and the settings, ready to be checked.
 
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iolog::{Disk, Error, Point, Result, Source, Window};
+use iolog::{Disk, Error, Reader, Result, Source, Window};
 
 use super::id::Id;
 use super::image::{Case, Crash};
@@ -15,7 +16,7 @@ use super::scene::Scene;
 use super::search::Search;
 use super::settings::Settings;
 use super::survey::{Base, Survey};
-use super::timeline::{Cuts, Timeline};
+use super::timeline::Timeline;
 
 /// A log, its base and the settings, ready to be checked.
 #[must_use]
@@ -26,8 +27,16 @@ pub struct CrashTest<'a, S> {
     pub(super) settings: Settings,
 }
 
+impl CrashTest<'static, Reader<File>> {
+    /// Tests the native log at `path`.
+    pub fn open(path: impl AsRef<Path>, settings: Settings) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        Ok(Self::new(Reader::open(&path)?, move |_| Reader::open(&path), settings))
+    }
+}
+
 impl<'a, S: Source> CrashTest<'a, S> {
-    /// The log is read several times: `reopen` gives it again from its beginning.
+    /// Tests a log from any source. It is read several times: `reopen` gives it again from its beginning.
     pub fn new(source: S, reopen: impl FnMut(S) -> Result<S> + 'a, settings: Settings) -> Self {
         Self { source, reopen: Box::new(reopen), base: None, settings }
     }
@@ -71,15 +80,14 @@ impl<'a, S: Source> CrashTest<'a, S> {
 
     pub(super) fn search(mut self, checker: Checker<'_>) -> Result<Report> {
         self.settings.validate()?;
-        let window = Window::new(self.settings.from.clone(), self.settings.at.clone());
+        let last = self.settings.at.clone().or(self.settings.until.clone());
+        let window = Window::new(self.settings.from.clone(), last);
         let (survey, image) = self.survey(window)?;
         let settings = &self.settings;
-        settings.watch.events[1].store(survey.events, Relaxed);
-        let cuts = match (&settings.at, survey.window) {
-            (None, window) => Cuts::From(window.map_or(survey.events, |window| window.0)),
-            (Some(Point::End), _) => Cuts::At(survey.events),
-            (Some(_), window) => Cuts::At(window.map_or(0, |window| window.1)),
-        };
+        // A log that is still being written is read only as far as it was surveyed.
+        let last = survey.window_closes;
+        let cuts = survey.window_opens.filter(|_| settings.at.is_none()).unwrap_or(last)..=last;
+        settings.watch.events[1].store(last, Relaxed);
 
         let mut source = (self.reopen)(self.source)?;
         let timeline = Timeline::new(image.clone(), settings.discards_are_zeroes);
@@ -107,7 +115,7 @@ fn scene_at(
     atomic_bytes: u64,
 ) -> Result<Arc<Scene>> {
     let mut scene = None;
-    timeline.run(source, survey, Cuts::At(events), &mut |timeline| {
+    timeline.run(source, survey, events..=events, &mut |timeline| {
         scene = Some(Arc::new(Scene::new(timeline, atomic_bytes)?));
         Ok(false)
     })?;

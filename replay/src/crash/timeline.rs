@@ -1,6 +1,7 @@
 //! Follows a log, and stops wherever the power is to be cut.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use iolog::{
@@ -13,13 +14,8 @@ use super::item::{Effect, Item, OPEN};
 use super::layer::{Bytes, Hashed};
 use super::survey::Survey;
 
-/// Where to cut, as counts of the events that have happened.
-#[derive(Clone, Copy)]
-pub(super) enum Cuts {
-    /// At each point that matters, from this count on.
-    From(u64),
-    At(u64),
-}
+/// Where to cut, as counts of the events that have happened: at each point that matters, and the last.
+pub(super) type Cuts = RangeInclusive<u64>;
 
 pub(super) struct Timeline {
     pub(super) image: Hashed,
@@ -56,17 +52,14 @@ impl Timeline {
         cuts: Cuts,
         visit: &mut dyn FnMut(&Self) -> Result<bool>,
     ) -> Result<()> {
-        let is_wanted = |events| matches!(cuts, Cuts::From(first) if events >= first);
-        // A log that is still being written is read only as far as it was surveyed.
-        let last = if let Cuts::At(events) = cuts { events } else { survey.events };
         let mut follows_mark = false;
-        while self.events < last {
+        while self.events < *cuts.end() {
             let Some(event) = source.next_event()? else {
                 return Err(Error::damaged("the log became shorter while it was being read"));
             };
             let promise = self.durability.observe(&event);
             let settles = self.settles(&event, promise);
-            if (settles || follows_mark) && is_wanted(self.events) && !visit(&self)? {
+            if (settles || follows_mark) && cuts.contains(&self.events) && !visit(&self)? {
                 return Ok(());
             }
             follows_mark = matches!(event.body, Body::Mark(_));

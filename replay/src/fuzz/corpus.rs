@@ -1,15 +1,39 @@
 //! Cuts a recording into seeds for a fuzzer.
 
-use iolog::{Body, Extent, Op, Place, Result, Source, Window};
+use std::fs;
+use std::path::Path;
+
+use iolog::{Body, Error, Extent, Op, Place, Result, Source, Window};
 
 use super::Settings;
 use super::encoding::{RECORD_BYTES, encode};
 
-/// Gives `keep` the bytes of one [`Workload`](super::Workload) for each run of requests in `window`.
+/// Adds one [`Workload`](super::Workload) to `folder` for each run of requests in `window`, and
+/// returns how many were not there yet.
 ///
 /// Offsets wrap at the settings' size and count in sectors, and lengths stop at 128 KiB. Operations
 /// that the settings do not allow are left out. No data of the recording gets into a seed.
-pub fn seeds(
+pub fn write_seeds(
+    source: &mut dyn Source,
+    window: Window,
+    settings: &Settings,
+    folder: &Path,
+) -> Result<u64> {
+    let mut added = 0;
+    cut_into_seeds(source, window, settings, |seed| {
+        // Named by content, so no other file is replaced and equal seeds are one.
+        let path = folder.join(format!("{:016x}", iolog::digest(seed)));
+        if path.exists() {
+            return Ok(());
+        }
+        added += 1;
+        let written = fs::create_dir_all(folder).and_then(|()| fs::write(path, seed));
+        written.map_err(|error| Error::from(error).at(folder.display()))
+    })?;
+    Ok(added)
+}
+
+fn cut_into_seeds(
     source: &mut dyn Source,
     mut window: Window,
     settings: &Settings,

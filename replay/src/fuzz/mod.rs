@@ -18,9 +18,9 @@ mod oracle;
 mod settings;
 mod workload;
 
-pub use corpus::seeds;
+pub use corpus::write_seeds;
 pub use oracle::Divergence;
 pub use settings::Settings;
-pub use workload::{REOPEN_MARK, Workload};
+pub use workload::Workload;
 
 pub use crate::pattern::identify;

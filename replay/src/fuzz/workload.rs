@@ -1,6 +1,6 @@
 //! A sequence of requests that any bytes stand for.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use iolog::{
     Body, Complete, Content, Disk, Event, Extent, Header, OpKind, Payload, RangeMap, Result, Sink,
@@ -14,7 +14,7 @@ use crate::model::Model;
 use crate::pattern;
 
 /// The mark in a workload's log at which the backend was closed and opened again.
-pub const REOPEN_MARK: &str = "reopen";
+const REOPEN_MARK: &str = "reopen";
 
 /// The closing reads reach this far around what was written, and are no longer than the piece.
 const MARGIN_BYTES: u64 = 64;
@@ -48,11 +48,17 @@ struct Steps {
 
 impl Workload {
     /// No more than this many bytes mean anything.
-    pub const MOST_BYTES: usize = 1024 * RECORD_BYTES;
+    const MOST_BYTES: usize = 1024 * RECORD_BYTES;
 
     /// The workload that these bytes stand for.
     pub fn from_bytes(bytes: &[u8]) -> Self {
         Self(bytes[..bytes.len().min(Self::MOST_BYTES)].to_vec())
+    }
+
+    /// The workload in a fuzzer's file. It reads no more than can mean anything.
+    pub fn read(input: impl Read) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        input.take(Self::MOST_BYTES as u64).read_to_end(&mut bytes).map(|_| Self(bytes))
     }
 
     /// Runs it on a blank disk of the settings' size, beside a model, and then reads back all that
@@ -82,6 +88,7 @@ impl Workload {
 
     /// Writes it as a native log whose reads hold what the model says, so that a replay finds what
     /// [`check`](Self::check) found. Give the [settings of the divergence](Divergence::settings).
+    /// The mark `reopen` stands where the backend was closed and opened again.
     pub fn write_log(&self, settings: &Settings, out: impl Write) -> Result<()> {
         let mut header = Header::default();
         (header.read_payload, header.write_payload) = (Payload::Data, Payload::Data);

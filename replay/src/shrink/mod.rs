@@ -26,6 +26,8 @@ pub struct Shrunk {
     pub tries: u64,
     /// Whether it was stopped. If not, no one request can be dropped or shortened.
     pub was_stopped: bool,
+    /// Reasons to doubt the result.
+    pub warnings: Vec<String>,
 }
 
 /// Shrinks a log by dropping requests and then shortening them. The log is held in memory.
@@ -87,7 +89,21 @@ impl Shrinker {
             }
         }
         let (tries, requests) = self.progress();
+        let doubts = [
+            (requests == 0).then_some(
+                "the command fails on a log with no requests too, so the log may not be the cause; \
+                 try --match",
+            ),
+            // Every try after the first would have been misjudged, and the log would seem minimal.
+            (!search.is_stopped() && !(search.fails)(&search.log)? && !search.is_stopped())
+                .then_some(
+                    "the result did not fail in the same way when it was tried again, so it may be \
+                 neither failing nor small; the command is flaky, or keeps something between \
+                 tries, such as an image that is not named after {}",
+                ),
+        ];
         Ok(Shrunk {
+            warnings: doubts.into_iter().flatten().map(str::to_owned).collect(),
             was_stopped: search.is_stopped(),
             log: search.log,
             original_requests,

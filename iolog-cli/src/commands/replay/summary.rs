@@ -26,7 +26,7 @@ pub(super) fn tell(summary: &Summary, json: bool) -> Result<()> {
     )
 }
 
-pub(super) fn difference_json(difference: &Difference) -> Value {
+pub(crate) fn difference_json(difference: &Difference) -> Value {
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let (kind, expected, found) = match difference {
         Difference::Bytes { expected, found, .. } => {

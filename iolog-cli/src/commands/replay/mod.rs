@@ -1,5 +1,7 @@
 //! `iolog replay`
 
+pub(super) mod summary;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,8 +11,8 @@ use iolog::{Disk, Logger, OpKind, Result};
 use iolog_formats::{Image, OutputFile, Trace};
 use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
 
-use super::{Status, replay_summary};
-use crate::args::{ImageArgs, LogArgs, WindowArgs};
+use super::Status;
+use crate::args::{ImageArgs, LogArgs, WindowArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
 use crate::units::{self, parse_duration, parse_size};
@@ -23,7 +25,7 @@ pub(crate) struct Arguments {
     image: ImageArgs,
     #[command(flatten)]
     window: WindowArgs,
-    /// Print the summary as JSON
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
     /// Log the replay itself to this file, to compare two devices
@@ -45,8 +47,8 @@ pub(crate) struct Arguments {
     /// The most requests in flight at once
     #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Pace")]
     depth: usize,
-    /// How requests reach the image: auto, sync, threads or io_uring
-    #[arg(long, default_value_t = Engine::Auto, help_heading = "Pace")]
+    /// How requests reach the image
+    #[arg(long, value_parser = one_of::<Engine>(Engine::NAMES), default_value_t = Engine::Auto, help_heading = "Pace")]
     engine: Engine,
 
     /// The disk's size, in place of the recorded one; a missing image is created with it
@@ -62,11 +64,11 @@ pub(crate) struct Arguments {
     #[arg(long, help_heading = "Image")]
     prefill: bool,
 
-    /// What to write where the log has no data: random or zero
-    #[arg(long, help_heading = "Requests")]
+    /// What to write where the log has no data [default for a new image: random]
+    #[arg(long, value_parser = one_of::<Fill>(Fill::NAMES), help_heading = "Requests")]
     fill: Option<Fill>,
-    /// Leave out these operations: read, write, flush, discard, write_zeroes, resize
-    #[arg(long, value_name = "OPS", value_delimiter = ',', help_heading = "Requests")]
+    /// Leave out these operations, such as flush,discard
+    #[arg(long, value_parser = one_of::<OpKind>(OpKind::NAMES), value_name = "OPS", value_delimiter = ',', help_heading = "Requests")]
     skip: Vec<OpKind>,
     /// Also issue the requests that failed in the recording
     #[arg(long, help_heading = "Requests")]
@@ -87,13 +89,8 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     fn options(&self) -> Options {
-        let pace = match (self.closed_loop, self.speed) {
-            (false, pace) => pace,
-            (true, Pace::Schedule(speed)) => Pace::ClosedLoop(Some(speed)),
-            (true, _) => Pace::ClosedLoop(None),
-        };
         Options::new()
-            .pace(pace)
+            .pace(if self.closed_loop { self.speed.in_closed_loop() } else { self.speed })
             .window(self.window.window())
             .max_idle(self.max_idle)
             .depth(self.depth)
@@ -116,12 +113,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let (trace, name) = (arguments.log.open()?, arguments.image.image.as_path());
     trace.refuse_as_output(name)?;
     arguments.record.as_ref().map(|record| trace.refuse_as_output(record)).transpose()?;
-    if let Some((level, other)) = trace.level().zip(trace.other_level()) {
+    if arguments.log.level.is_none() && trace.other_level().is_some() {
         console::tell(
             "note",
-            format_args!(
-                "this is the trace at {level} level, and --level {other} has the other; device level includes the old device's merging and FUA emulation"
-            ),
+            "these are the requests as the old device got them, with its merging and FUA \
+             emulation; --level queue replays them as they were submitted",
         );
     }
     let image_options =
@@ -156,7 +152,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     drop(bar);
     let closed = image.close().and(logger.map_or(Ok(()), |logger| logger.close()));
     let summary = summary?;
-    replay_summary::tell(&summary, arguments.json)?;
+    summary::tell(&summary, arguments.json)?;
     match closed {
         // A target that has failed a request usually fails to close too, for the same reason.
         Err(error) if !summary.failures.is_empty() => console::tell("error", error),

@@ -1,0 +1,47 @@
+//! What follows the options in each command's help and manual page.
+
+use clap::Command;
+
+/// Lines are indented, because a manual page would otherwise run them together.
+pub(crate) const OVERVIEW: &str = "\
+Arguments:
+  LOG    a trace in any known format, plain or gzipped: a file, a pipe, or - for standard input
+  POINT  mark:NAME, event:N, a time such as 1.5s, or end
+  BYTES  4096, 0x1000, 4k or 64MiB
+
+Exit status:
+  0 done, 1 a finding, 2 trouble";
+
+/// Each is shown in the help of the command that it runs.
+const EXAMPLES: &[&str] = &[
+    "record disk.raw -o trace.log --save-base base.raw -- qemu-io -f raw {} -c 'write 0 64k'",
+    "record disk.raw -o trace.log --mount dir -- mkfs.ext4 {}",
+    "record disk.raw -o trace.log --socket disk.sock --mode ring",
+    "mark committed",
+    "replay trace.log copy.raw --speed max --until mark:committed",
+    "replay sda.blktrace.0 a.raw --level queue --direct --prefill --closed-loop --record a.log",
+    "verify trace.log disk.raw",
+    "crash trace.log base.raw --from mark:mkfs -- e2fsck -fn {}",
+    "crash trace.log base.raw --state ID -o image.raw",
+    "info trace.log",
+    "stats trace.log --by process --from 1.5s",
+    "lint trace.log",
+    "blame trace.log 8k+4k",
+    "map trace.log --from mark:backup --count",
+    "report trace.log -o report.html",
+    "report a.log b.log -o compare.html",
+    "dump trace.log --op write --range 8k+4k",
+    "check trace.log --repair whole.log",
+    "convert trace.log trace.jsonl",
+    "convert trace.log shareable.log --payloads none",
+    "generate -o made.log --requests 100000 --mix read=70,write=25,flush=5",
+    "shrink failure.log -o small.log -- iolog replay {} {}.qcow2 --speed max",
+    "completions bash > ~/.local/share/bash-completion/completions/iolog",
+    "man ~/.local/share/man/man1",
+];
+
+pub(crate) fn with_examples(command: Command) -> Command {
+    let own = EXAMPLES.iter().filter(|line| line.split(' ').next() == Some(command.get_name()));
+    let lines: String = own.map(|line| format!("\n  iolog {line}")).collect();
+    command.after_help(format!("Examples:{lines}"))
+}
