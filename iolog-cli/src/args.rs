@@ -32,22 +32,22 @@ pub(crate) struct LogArgs {
     #[arg(long, value_parser = AnyFormat::input(), help_heading = "Input")]
     format: Option<AnyFormat>,
     /// The fuzz target's settings, for --format fuzz and --to corpus; its failures print them
-    #[arg(long, value_name = "SETTINGS", hide_short_help = true, help_heading = "Input")]
+    #[arg(long, value_name = "SETTINGS", help_heading = "Input")]
     pub(crate) fuzz_settings: Option<Settings>,
     /// Which disk or file to take, from a trace that has several
     #[arg(long, value_name = "ID", help_heading = "Input")]
     device: Option<String>,
     /// What "wait" means in a fio version 2 log: as fio runs it [default], or as its manual says
-    #[arg(long, value_name = "MEANING", value_parser = one_of::<FioWait>(FioWait::NAMES), hide_short_help = true, help_heading = "Input")]
+    #[arg(long, value_name = "MEANING", value_parser = one_of::<FioWait>(FioWait::NAMES), help_heading = "Input")]
     fio_wait: Option<FioWait>,
     /// Where to take a block trace's requests: as the device got them [default], or as they were queued
     #[arg(long, value_parser = one_of::<Level>(Level::NAMES), help_heading = "Input")]
     pub(crate) level: Option<Level>,
     /// What times count, where the trace does not say
-    #[arg(long, value_name = "UNIT", value_parser = one_of::<TimeUnit>(TimeUnit::NAMES), hide_short_help = true, help_heading = "Input")]
+    #[arg(long, value_name = "UNIT", value_parser = one_of::<TimeUnit>(TimeUnit::NAMES), help_heading = "Input")]
     time_unit: Option<TimeUnit>,
     /// The size of a block in an SPC or Tencent trace [default: 512]
-    #[arg(long, value_name = "BYTES", value_parser = parse_block_size, hide_short_help = true, help_heading = "Input")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_block_size, help_heading = "Input")]
     block_size: Option<NonZeroU32>,
 }
 

@@ -5,7 +5,7 @@ use clap::Command;
 /// Lines are indented, because a manual page would otherwise run them together.
 pub(crate) const OVERVIEW: &str = "\
 Arguments:
-  LOG    a trace in any known format, plain or gzipped: a file, a pipe, or - for standard input
+  LOG    a trace in any known format, plain or gzipped; - is standard input
   POINT  mark:NAME, event:N, a time such as 1.5s, or end
   BYTES  4096, 0x1000, 4k or 64MiB
 

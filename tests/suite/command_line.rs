@@ -46,8 +46,12 @@ fn every_command_has_a_manual_page_with_all_its_flags() {
         let name = format!("iolog-{}", command.get_name());
         let page = read(&name).unwrap().replace("\\-", "-");
         assert!(overview.contains(&name) && page.contains("Examples"), "{name}");
-        for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
-            assert!(page.contains(&format!("--{flag}")), "{name} lacks --{flag}");
+        for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+            let (flag, help) = (argument.get_long().unwrap_or(""), argument.get_help().unwrap());
+            // Quotes and the like are spelled otherwise in a page.
+            let help = help.to_string();
+            let words = help.split(|c: char| !c.is_alphanumeric() && c != ' ').next().unwrap();
+            assert!(page.contains(&format!("--{flag}")) && page.contains(words), "{name}: {help}");
         }
     }
     scratch.run("iolog man share/man1/iolog.1").status(2).says("share/man1/iolog.1");

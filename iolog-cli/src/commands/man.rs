@@ -1,8 +1,10 @@
 //! `iolog man`
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
+use clap_mangen::Man;
 use iolog::{Error, Result};
 
 use super::Status;
@@ -16,8 +18,17 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let folder = &arguments.folder;
-    std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(crate::command(), folder))
-        .map_err(|error| Error::from(error).at(folder.display()))?;
+    write_pages(folder).map_err(|error| Error::from(error).at(folder.display()))?;
     Ok(Status::Done)
+}
+
+fn write_pages(folder: &Path) -> io::Result<()> {
+    let mut program = crate::command().disable_help_subcommand(true);
+    program.build();
+    std::fs::create_dir_all(folder)?;
+    for command in program.get_subcommands().chain([&program]) {
+        let source = concat!("iolog ", env!("CARGO_PKG_VERSION"));
+        Man::new(command.clone()).source(source).generate_to(folder)?;
+    }
+    Ok(())
 }
