@@ -40,7 +40,7 @@ impl Sequencer {
     /// Checks the next event, and fills in its number and a completion's start.
     ///
     /// A refused event changes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, event: &mut Event<'_>) -> Result<()> {
         event.number = self.next_number;
         match &mut event.body {
@@ -76,7 +76,7 @@ impl Sequencer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, start: &Start<'_>, time_ns: Option<u64>) -> Result<()> {
         let id = start.id;
         start.op.validate()?;
@@ -113,7 +113,7 @@ impl Sequencer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, complete: &mut Complete<'_>) -> Result<()> {
         let id = complete.id;
         complete.start = self.open.complete(id);
@@ -131,7 +131,7 @@ impl Sequencer {
         checked
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_transfer(&self, complete: &Complete<'_>, started: &Started) -> Result<()> {
         if let Some(moved) = complete.transferred_bytes {
             if moved > started.length_bytes {
