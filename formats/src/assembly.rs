@@ -9,7 +9,7 @@ use iolog::{
 };
 
 /// What a start asks. A resize has its size as the length.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Request {
     pub(crate) kind: OpKind,
     pub(crate) extent: Extent,
@@ -57,7 +57,7 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, time_ns: Option<u64>, item: Item) {
         self.items.push_back((time_ns, item));
     }
@@ -117,7 +117,7 @@ impl<D: Decoder + Send + 'static> Assembly<D> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn op<'a>(request: &Request, ranges: &'a [Extent]) -> Op<'a> {
     let extent = request.extent;
     match request.kind {
@@ -128,6 +128,19 @@ fn op<'a>(request: &Request, ranges: &'a [Extent]) -> Op<'a> {
         OpKind::WriteZeroes => Op::WriteZeroes { extent, may_unmap: request.may_unmap },
         OpKind::Resize => Op::Resize { size_bytes: extent.length_bytes },
     }
+}
+
+#[inline(always)]
+fn admit<'a>(
+    sequencer: &mut Sequencer,
+    time_ns: Option<u64>,
+    body: Body<'a>,
+) -> Result<Option<Event<'a>>> {
+    let mut event = Event::new(time_ns, body);
+    let admitted = sequencer.admit(&mut event);
+    let number = event.number;
+    admitted.map_err(move |error| error.at(format!("event {number}")))?;
+    Ok(Some(event))
 }
 
 impl<D: Decoder> Source for Assembly<D> {
@@ -149,6 +162,19 @@ impl<D: Decoder> Source for Assembly<D> {
             found.taken += 1;
             let body = match item {
                 Item::Undecided(..) | Item::Withdrawn => continue,
+                // The usual events have their own way out, so that they are built in place.
+                Item::Start(id, Request { kind: OpKind::Read, extent, flags, .. }) => {
+                    let start = Start::new(id, Op::Read(extent), flags, Content::None);
+                    return admit(&mut self.sequencer, time_ns, Body::Start(start));
+                }
+                Item::Start(id, Request { kind: OpKind::Write, extent, flags, .. }) => {
+                    let start = Start::new(id, Op::Write(extent), flags, Content::None);
+                    return admit(&mut self.sequencer, time_ns, Body::Start(start));
+                }
+                Item::Complete(id, status) => {
+                    let body = Body::Complete(Complete::new(id, status));
+                    return admit(&mut self.sequencer, time_ns, body);
+                }
                 Item::Start(id, request) => {
                     self.extent = [request.extent];
                     let op = op(&request, &self.extent);
@@ -159,7 +185,6 @@ impl<D: Decoder> Source for Assembly<D> {
                     let content = if is_write { Content::Data(&found.data) } else { Content::None };
                     Body::Start(Start::new(id, op(&request, &found.ranges), request.flags, content))
                 }
-                Item::Complete(id, status) => Body::Complete(Complete::new(id, status)),
                 Item::CompleteForeign(id, status, code, has_data) => {
                     let mut complete = Complete::new(id, status);
                     complete.foreign_status = (code != 0).then_some(code.into());
@@ -180,11 +205,7 @@ impl<D: Decoder> Source for Assembly<D> {
             };
             break (time_ns, body);
         };
-        let mut event = Event::new(time_ns, body);
-        if let Err(error) = self.sequencer.admit(&mut event) {
-            return Err(error.at(format_args!("event {}", event.number)));
-        }
-        Ok(Some(event))
+        admit(&mut self.sequencer, time_ns, body)
     }
 
     fn end(&self) -> Option<End> {

@@ -99,8 +99,36 @@ impl Lines {
     }
 
     /// The same, showing each comment on the way to `see_comment`, with its `#`.
-    #[inline]
-    pub(crate) fn advance_past(&mut self, mut see_comment: impl FnMut(&[u8])) -> Result<bool> {
+    #[inline(always)]
+    pub(crate) fn advance_past(&mut self, see_comment: impl FnMut(&[u8])) -> Result<bool> {
+        if self.advance_quickly().is_some() {
+            Ok(true)
+        } else {
+            self.advance_carefully(see_comment)
+        }
+    }
+
+    /// Takes a line that is all there and has nothing to trim.
+    #[inline(always)]
+    fn advance_quickly(&mut self) -> Option<()> {
+        let (start, unread) = (self.unread.start, self.buffer.get(self.unread.clone())?);
+        unread.first().filter(|byte| matches!(byte, b'$'..=b'~'))?;
+        let length = memchr::memchr2(b'\n', b'\r', unread)?;
+        let end_bytes = match unread[length - 1..] {
+            _ if length as u64 > self.most_bytes => return None,
+            [b'!'..=0xff, b'\n', ..] => 1,
+            [b'!'..=0xff, b'\r', b'\n', ..] => 2,
+            _ => return None,
+        };
+        (self.line, self.indent_start) = (start..start + length, start);
+        (self.has_newline, self.ends_in_space, self.after_return) = (true, false, false);
+        self.unread.start += length + end_bytes;
+        self.number += 1;
+        Some(())
+    }
+
+    #[inline(never)]
+    fn advance_carefully(&mut self, mut see_comment: impl FnMut(&[u8])) -> Result<bool> {
         loop {
             self.number += 1;
             (self.line, self.indent_start) = (0..0, 0);
@@ -123,7 +151,7 @@ impl Lines {
     }
 
     /// Returns where the next line lies in the buffer.
-    #[inline]
+    #[inline(always)]
     fn read_line(&mut self) -> Result<Range<usize>> {
         let mut length = 0;
         loop {
@@ -176,6 +204,13 @@ impl Lines {
     pub(crate) fn indented_line(&self) -> &[u8] {
         let line = &self.buffer[self.indent_start..self.line.end];
         line.strip_prefix(UTF8_MARK).unwrap_or(line)
+    }
+
+    /// The current line with all that stands before it, followed by bytes that mean nothing, and
+    /// where it ends.
+    #[inline]
+    pub(crate) fn line_and_more(&self) -> (&[u8], usize) {
+        (&self.buffer[self.indent_start..], self.line.end - self.indent_start)
     }
 
     /// False only for a last line, which a killed writer may then have cut anywhere.
@@ -261,7 +296,9 @@ mod tests {
         for number in 1..30_000 {
             let length = if number % 9000 == 0 { 3 * READ_BYTES } else { rng.random_range(0..9) };
             let line = "x".repeat(length);
-            text += &format!(" {line}{}", ["\n", "\r\n", "\r", "\t\n"][rng.random_range(0..4)]);
+            let indent = if length > 0 && rng.random() { "" } else { " " };
+            text +=
+                &format!("{indent}{line}{}", ["\n", "\r\n", "\r", "\t\n"][rng.random_range(0..4)]);
             expected.extend((length > 0).then_some((number, line.into_bytes())));
         }
         text += "last";

@@ -13,28 +13,47 @@ pub(crate) fn quote(text: &[u8]) -> String {
     format!("\"{}\"", Plain(format_args!("{:.100}", String::from_utf8_lossy(text))))
 }
 
+const TENS: [u64; 10] =
+    [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, SECOND_NS];
+
+/// The digits at the front of eight bytes as a number, and how many they are.
 #[inline(always)]
-fn eight_digits(text: &[u8; 8]) -> Option<u64> {
+fn eight_bytes(text: &[u8; 8]) -> (u64, usize) {
     const ONES: u64 = u64::MAX / 255;
-    let digits = u64::from_le_bytes(*text) ^ (ONES * u64::from(b'0'));
-    if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
-        return None;
-    }
+    let bytes = u64::from_le_bytes(*text) ^ (ONES * u64::from(b'0'));
+    // A carry can only spoil the bytes after one that is no digit.
+    let count = ((bytes | bytes.wrapping_add(ONES * 6)) & (ONES * 0xf0)).trailing_zeros() / 8;
+    let digits = bytes.unbounded_shl(64 - 8 * count);
     // Neighbours join into numbers of two digits, then four, then eight.
     let twos = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
     let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
-    Some((fours * 10_000 + (fours >> 32)) & 0xffff_ffff)
+    ((fours * 10_000 + (fours >> 32)) & 0xffff_ffff, count as usize)
 }
 
 /// The digits at the front as a number, and how many they are. `None` for none or an overflow.
 #[inline(always)]
 pub(crate) fn leading_number(text: &[u8]) -> Option<(u64, usize)> {
-    let (mut value, mut count) = (0u64, 0);
-    // Eight at a time where there are as many, since times and offsets are long.
-    while let Some(digits) = text[count..].first_chunk().and_then(eight_digits) {
-        value = value.wrapping_mul(100_000_000).wrapping_add(digits);
-        count += 8;
+    // Without a branch for each digit, since the lengths of offsets cannot be predicted.
+    if let Some(both) = text.first_chunk::<16>() {
+        let (words, _) = both.as_chunks();
+        let (high, count) = eight_bytes(&words[0]);
+        if count < 8 {
+            return (count > 0).then_some((high, count));
+        }
+        let (low, count) = eight_bytes(&words[1]);
+        let value = high * TENS[count] + low;
+        return if count < 8 { Some((value, 8 + count)) } else { more_digits(text, value, 16) };
     }
+    match text.first_chunk().map(eight_bytes) {
+        Some((value, count @ 1..8)) => Some((value, count)),
+        Some((value, count)) => more_digits(text, value, count),
+        None => more_digits(text, 0, 0),
+    }
+}
+
+/// Goes on after `count` digits that came to `value`.
+#[inline(always)]
+fn more_digits(text: &[u8], mut value: u64, mut count: usize) -> Option<(u64, usize)> {
     while let Some(digit @ b'0'..=b'9') = text.get(count) {
         value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
         count += 1;
@@ -55,20 +74,25 @@ pub(crate) fn number(text: &[u8]) -> Option<u64> {
 /// A number with an optional fraction, times `unit`. What is less than 1 is dropped.
 #[inline]
 pub(crate) fn scaled(text: &[u8], unit: u64) -> Option<u64> {
-    const TENS: [u64; 10] =
-        [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, SECOND_NS];
+    leading_scaled(text, unit, true)
+        .and_then(|(value, count)| (count == text.len()).then_some(value))
+}
+
+/// The same at the front of `text`, and how many bytes it takes.
+#[inline(always)]
+pub(crate) fn leading_scaled(text: &[u8], unit: u64, comma_is_point: bool) -> Option<(u64, usize)> {
     let (whole, count) = leading_number(text)?;
     let whole = whole.checked_mul(unit)?;
-    match &text[count..] {
-        [] => Some(whole),
-        [b'.' | b',', digits @ ..] => {
-            let (kept, dropped) = digits.split_at(digits.len().min(9));
-            let billionths = number(kept)? * TENS[9 - kept.len()];
-            let fraction = billionths.checked_mul(unit)? / SECOND_NS;
-            whole.checked_add(fraction).filter(|_| dropped.iter().all(u8::is_ascii_digit))
-        }
-        _ => None,
-    }
+    let digits = match &text[count..] {
+        [b'.', digits @ ..] => digits,
+        [b',', digits @ ..] if comma_is_point => digits,
+        _ => return Some((whole, count)),
+    };
+    let (billionths, places) = match leading_number(digits) {
+        Some((value, places @ ..10)) => (value * TENS[9 - places], places),
+        _ => (number(digits.get(..9)?)?, digits.iter().take_while(|b| b.is_ascii_digit()).count()),
+    };
+    Some((whole.checked_add(billionths.checked_mul(unit)? / SECOND_NS)?, count + 1 + places))
 }
 
 /// Says why `text` is no number.
@@ -139,10 +163,12 @@ mod tests {
             for (length, byte) in
                 (0..=20).flat_map(|length| (0..=255u8).map(move |byte| (length, byte)))
             {
-                let text = [&digits[..length], &[byte], b",1234567"].concat();
+                let text = [&digits[..length], &[byte], b",123456789012345"].concat();
                 let count = length + usize::from(byte.is_ascii_digit());
                 let expected = str::from_utf8(&text[..count]).unwrap().parse().ok();
-                assert_eq!(leading_number(&text), expected.map(|value| (value, count)));
+                for end in length + 1..=text.len() {
+                    assert_eq!(leading_number(&text[..end]), expected.map(|value| (value, count)));
+                }
             }
         }
     }

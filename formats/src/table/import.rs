@@ -1,13 +1,14 @@
 //! Turns rows into events in time order.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::HashMap;
 
 use iolog::{Context, End, Error, Header, Ordering, Result, Source, limits};
 
 use super::cells::{Cells, DELIMITERS};
+use super::due::{Due, DueCompletions};
 use super::layout::{Layout, Role};
-use super::row::{Grouping, Row, RowText, What};
+use super::quick::QuickRows;
+use super::row::{Grouping, Row, RowText, Texts, What};
 use crate::assembly::{Assembly, Decoder, Found, Item, status};
 use crate::devices::Devices;
 use crate::input::Input;
@@ -17,6 +18,8 @@ use crate::words::{SCIENTIFIC, quote, scaled};
 use crate::{Format, TraceOptions};
 
 const MOST_CONTEXTS: usize = 1 << 14;
+/// An event that is read back just after it was stored stalls the processor.
+const STEP_ROWS: usize = 32;
 
 /// Gives the rows of one device.
 struct Rows {
@@ -25,16 +28,57 @@ struct Rows {
     /// Whether the current line is data that has not been read.
     is_pending: bool,
     is_drained: bool,
+    quick: QuickRows,
     cells: Cells,
     last_place: usize,
     block_bytes: u64,
-    devices: Devices,
-    device: Vec<u8>,
+    gate: Gate,
     passed: Passed,
     untyped: u64,
     commented: u64,
+}
+
+/// What is asked of a row once its cells are read, whichever way that was.
+struct Gate {
+    devices: Devices,
+    device: Vec<u8>,
     latest_ns: u64,
     groupings: [Grouping; 2],
+}
+
+impl Gate {
+    #[inline(always)]
+    fn check_times(&mut self, layout: &Layout, texts: &Texts<'_>) -> Result<()> {
+        if layout.format == Format::Csv {
+            self.groupings[0].check(texts.time)?;
+            self.groupings[1].check(texts.duration)?;
+        }
+        Ok(())
+    }
+
+    /// The time to sort the row by, unless it is another device's.
+    #[inline(always)]
+    fn admit(&mut self, layout: &Layout, row: &Row, texts: &Texts<'_>) -> Result<Option<u64>> {
+        if layout.has(Role::Device) && matches!(row.what, What::Request(_)) {
+            let mut device = texts.device;
+            if device.is_empty() {
+                return Err(Error::invalid("the device is missing"));
+            }
+            if layout.has(Role::Host) {
+                self.device.clear();
+                self.device.extend(texts.host.iter().map(u8::to_ascii_lowercase));
+                self.device.push(b'_');
+                self.device.extend_from_slice(device);
+                device = &self.device;
+            }
+            if !self.devices.admit(device)? {
+                return Ok(None);
+            }
+        }
+        // A row without a time keeps its place.
+        self.latest_ns = row.time_ns.unwrap_or(self.latest_ns);
+        Ok(Some(self.latest_ns))
+    }
 }
 
 /// Whether a line before the table has the look of a row that went wrong.
@@ -82,26 +126,30 @@ impl Rows {
             }
         };
         layout.settle(options.time_unit).map_err(|error| lines.locate(error))?;
+        let block_bytes = options.block_bytes.map_or(512, |bytes| bytes.get().into());
         Ok(Self {
             lines,
             is_pending,
             is_drained: false,
             last_place: layout.last_place(),
+            quick: QuickRows::new(&layout, block_bytes),
             layout,
             cells: Cells::default(),
-            block_bytes: options.block_bytes.map_or(512, |bytes| bytes.get().into()),
-            devices: Devices::new("device", options.device.as_deref()),
-            device: Vec::new(),
+            block_bytes,
+            gate: Gate {
+                devices: Devices::new("device", options.device.as_deref()),
+                device: Vec::new(),
+                latest_ns: 0,
+                groupings: Default::default(),
+            },
             passed,
             untyped: 0,
             commented,
-            latest_ns: 0,
-            groupings: Default::default(),
         })
     }
 
     /// Reads until the window is full or the table ends.
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, sorted: &mut Reorder<Row>) -> Result<()> {
         while !self.is_drained && !sorted.is_full() {
             let commented = &mut self.commented;
@@ -126,8 +174,21 @@ impl Rows {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_line(&mut self, sorted: &mut Reorder<Row>) -> Result<()> {
+        let (text, length) = self.lines.line_and_more();
+        let Some((row, texts)) = self.quick.parse(text, length) else {
+            return self.take_line_carefully(sorted);
+        };
+        self.gate.check_times(&self.layout, &texts)?;
+        if let Some(time_ns) = self.gate.admit(&self.layout, &row, &texts)? {
+            sorted.push(time_ns, row);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn take_line_carefully(&mut self, sorted: &mut Reorder<Row>) -> Result<()> {
         let (layout, line) = (&self.layout, self.lines.line());
         if line[0] == b'#' && is_spreadsheet_error(line) {
             return Err(Error::invalid(
@@ -154,12 +215,8 @@ impl Rows {
                 return Ok(());
             }
         }
-        let row = text.parse(self.block_bytes)?;
-        if layout.format == Format::Csv {
-            for (role, seen) in [Role::Time, Role::Duration].into_iter().zip(&mut self.groupings) {
-                seen.check(text.cell(role))?;
-            }
-        }
+        let (row, texts) = (text.parse(self.block_bytes)?, text.texts());
+        self.gate.check_times(layout, &texts)?;
         // Tabs at a line's end are lost with the space there.
         if self.cells.len() <= self.last_place
             && !self.lines.has_newline()
@@ -167,26 +224,9 @@ impl Rows {
         {
             return Err(Error::invalid("it lacks its last cells"));
         }
-        if layout.has(Role::Device) && matches!(row.what, What::Request(_)) {
-            let mut device = text.cell(Role::Device);
-            if device.is_empty() {
-                return Err(Error::invalid("the device is missing"));
-            }
-            if layout.has(Role::Host) {
-                self.device.clear();
-                self.device.extend_from_slice(text.cell(Role::Host));
-                self.device.make_ascii_lowercase();
-                self.device.push(b'_');
-                self.device.extend_from_slice(device);
-                device = &self.device;
-            }
-            if !self.devices.admit(device)? {
-                return Ok(());
-            }
+        if let Some(time_ns) = self.gate.admit(layout, &row, &texts)? {
+            sorted.push(time_ns, row);
         }
-        // A row without a time keeps its place.
-        self.latest_ns = row.time_ns.unwrap_or(self.latest_ns);
-        sorted.push(self.latest_ns, row);
         Ok(())
     }
 }
@@ -202,11 +242,12 @@ struct Importer {
     origin_ns: u64,
     latest_ns: u64,
     last_id: u64,
-    /// The time, id and errno of each completion to come.
-    due: BinaryHeap<Reverse<(u64, u64, u32)>>,
+    due: DueCompletions,
     contexts: HashMap<u32, Option<Box<str>>>,
     late_rows: u64,
     unused_outcomes: u64,
+    /// It waits until the events before it have been given.
+    failure: Option<Error>,
 }
 
 pub(crate) fn open(
@@ -253,22 +294,20 @@ pub(crate) fn open(
         origin_ns: header.start_unix_ns.unwrap_or(0),
         latest_ns: 0,
         last_id: 0,
-        due: BinaryHeap::new(),
+        due: DueCompletions::default(),
         contexts: HashMap::new(),
         late_rows: 0,
         unused_outcomes: 0,
+        failure: None,
     };
     Ok(Assembly::boxed(importer, header, found))
 }
 
 impl Importer {
-    #[inline]
+    #[inline(always)]
     fn complete_until(&mut self, time_ns: u64, found: &mut Found) {
-        while let Some(&Reverse((due_ns, id, errno))) =
-            self.due.peek().filter(|due| due.0.0 <= time_ns)
-        {
-            self.due.pop();
-            found.push(Some(due_ns), Item::Complete(id, status(errno)));
+        while let Some(due) = self.due.pop_until(time_ns) {
+            found.push(Some(due.time_ns), Item::Complete(due.id, status(due.errno)));
         }
     }
 
@@ -286,7 +325,7 @@ impl Importer {
         found.push(time_ns, Item::Context(Box::new(context)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, row: Row, found: &mut Found) -> Result<()> {
         let since_origin = |ns: u64| ns.checked_sub(self.origin_ns).ok_or_else(|| too_early(ns));
         let time_ns = row.time_ns.map(since_origin).transpose()?;
@@ -314,7 +353,7 @@ impl Importer {
                 let due_ns =
                     due_ns.ok_or_else(|| Error::invalid("a duration overflows 2^64 ns"))?;
                 limits::check(self.due.len() as u64, limits::OPEN_REQUESTS, "requests in flight")?;
-                self.due.push(Reverse((due_ns, self.last_id, errno.unwrap_or(0))));
+                self.due.push(Due { time_ns: due_ns, id: self.last_id, errno: errno.unwrap_or(0) });
             }
             (Ordering::Serial, _) => {
                 self.unused_outcomes += u64::from(duration_ns.is_some());
@@ -327,24 +366,20 @@ impl Importer {
         }
         Ok(())
     }
-}
 
-#[cold]
-fn too_early(time_ns: u64) -> Error {
-    Error::invalid(format_args!(
-        "the row at {time_ns} ns is earlier than the first {WINDOW}; sort the table by time"
-    ))
-}
-
-impl Decoder for Importer {
-    #[inline]
-    fn step(&mut self, found: &mut Found) -> Result<Option<End>> {
-        self.rows.fill(&mut self.sorted)?;
-        if let Some((_, row)) = self.sorted.pop() {
-            return self.take(row, found).map(|()| None);
+    #[inline(always)]
+    fn take_rows(&mut self, found: &mut Found) -> Result<Option<End>> {
+        for _ in 0..STEP_ROWS {
+            self.rows.fill(&mut self.sorted)?;
+            let Some((_, row)) = self.sorted.pop() else { return self.finish(found).map(Some) };
+            self.take(row, found)?;
         }
+        Ok(None)
+    }
+
+    fn finish(&mut self, found: &mut Found) -> Result<End> {
+        found.warnings.extend(self.rows.gate.devices.finish()?);
         self.complete_until(u64::MAX, found);
-        found.warnings.extend(self.rows.devices.finish()?);
         found.warn_of("left out rows without an operation", self.rows.untyped);
         found.warn_of(
             "left out lines that look like requests but begin with #",
@@ -358,6 +393,24 @@ impl Decoder for Importer {
             "left out outcomes, for lack of a time and a duration here or in the first rows",
             self.unused_outcomes,
         );
-        Ok(Some(self.rows.passed.finish(&mut found.warnings)))
+        Ok(self.rows.passed.finish(&mut found.warnings))
+    }
+}
+
+#[cold]
+fn too_early(time_ns: u64) -> Error {
+    Error::invalid(format_args!(
+        "the row at {time_ns} ns is earlier than the first {WINDOW}; sort the table by time"
+    ))
+}
+
+impl Decoder for Importer {
+    #[inline(never)]
+    fn step(&mut self, found: &mut Found) -> Result<Option<End>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.take_rows(found).or_else(|error| {
+            self.failure = Some(error);
+            Ok(None)
+        })
     }
 }

@@ -106,7 +106,13 @@ fn csv_column(name: &str) -> Option<(Role, Option<u64>)> {
 }
 
 const ABSENT: usize = usize::MAX;
-const ROLES: usize = Role::Id as usize + 1;
+const ROLES: [Role; Role::Id as usize + 1] = {
+    use Role::*;
+    [
+        Time, Duration, Op, Offset, Length, Host, Device, Error, Fua, Async, MayUnmap, Queue, Pid,
+        Name, Id,
+    ]
+};
 
 pub(super) struct Layout {
     pub(super) format: Format,
@@ -119,7 +125,7 @@ pub(super) struct Layout {
     pub(super) duration_unit_ns: Option<u64>,
     pub(super) ignored: Vec<String>,
     repeated: Option<String>,
-    places: [usize; ROLES],
+    places: [usize; ROLES.len()],
 }
 
 /// Whether a cell was a number before a spreadsheet had it, so that the error can say so.
@@ -146,7 +152,7 @@ impl Layout {
             duration_unit_ns,
             ignored: Vec::new(),
             repeated: None,
-            places: [ABSENT; ROLES],
+            places: [ABSENT; ROLES.len()],
         }
     }
 
@@ -158,6 +164,12 @@ impl Layout {
     /// The last column that is read.
     pub(super) fn last_place(&self) -> usize {
         self.places.into_iter().filter(|&place| place != ABSENT).max().unwrap_or(0)
+    }
+
+    /// What each column of a usual row holds.
+    pub(super) fn columns(&self) -> Vec<Option<Role>> {
+        let count = if self.width == usize::MAX { self.last_place() + 1 } else { self.width };
+        (0..count).map(|place| ROLES.into_iter().find(|&role| self.place(role) == place)).collect()
     }
 
     /// Whether a later header changes nothing.

@@ -1,9 +1,11 @@
 //! Traces with one request a row: iolog's CSV, and those of the research data sets.
 
 mod cells;
+mod due;
 pub(crate) mod export;
 mod import;
 mod layout;
+mod quick;
 mod row;
 
 pub(crate) use import::open;

@@ -12,13 +12,14 @@ use crate::words::{bad_number, number, quote, scaled};
 /// 1970 in the 100 ns ticks since 1601 that Windows counts.
 const UNIX_EPOCH_TICKS: u64 = 116_444_736_000_000_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum What {
     Request(Request),
     Mark,
     Gap,
 }
 
+#[derive(Debug, PartialEq)]
 pub(super) struct Row {
     pub(super) what: What,
     pub(super) time_ns: Option<u64>,
@@ -28,10 +29,50 @@ pub(super) struct Row {
     pub(super) name: Option<Box<str>>,
 }
 
+/// The cells that are judged together with those of other rows.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Texts<'a> {
+    pub(super) time: &'a [u8],
+    pub(super) duration: &'a [u8],
+    pub(super) host: &'a [u8],
+    pub(super) device: &'a [u8],
+}
+
 pub(super) struct RowText<'a> {
     pub(super) layout: &'a Layout,
     pub(super) cells: &'a Cells,
     pub(super) line: &'a [u8],
+}
+
+#[inline(always)]
+pub(super) fn common_op(cell: &[u8], format: Format) -> Option<OpKind> {
+    match (cell, format) {
+        (b"R" | b"r" | b"Read" | b"read", _) | (b"0" | b"0.0", Format::Tencent) => {
+            Some(OpKind::Read)
+        }
+        (b"W" | b"w" | b"Write" | b"write", _) | (b"1" | b"1.0", Format::Tencent) => {
+            Some(OpKind::Write)
+        }
+        _ => None,
+    }
+}
+
+/// The bytes that an offset and a length in this format's units name, unless they overflow.
+#[inline(always)]
+pub(super) fn extent(format: Format, offset: u64, length: u64, block_bytes: u64) -> Option<Extent> {
+    let (offset_unit, length_unit) = match format {
+        Format::Tencent => (block_bytes, block_bytes),
+        Format::Spc => (block_bytes, 1),
+        _ => (1, 1),
+    };
+    let extent = Extent::new(offset.checked_mul(offset_unit)?, length.checked_mul(length_unit)?);
+    extent.fits(u64::MAX).then_some(extent)
+}
+
+#[inline(always)]
+pub(super) fn msr_time_ns(ticks: u64) -> Option<u64> {
+    // Some copies count from the trace's start instead.
+    ticks.checked_sub(UNIX_EPOCH_TICKS).unwrap_or(ticks).checked_mul(100)
 }
 
 #[cold]
@@ -66,10 +107,16 @@ fn odd_number(what: &str, cell: &[u8]) -> Result<u64> {
     value.ok_or_else(|| bad_number(what, cell))
 }
 
-impl RowText<'_> {
+impl<'a> RowText<'a> {
     #[inline(always)]
-    pub(super) fn cell(&self, role: Role) -> &[u8] {
+    pub(super) fn cell(&self, role: Role) -> &'a [u8] {
         self.cells.get(self.line, self.layout.place(role))
+    }
+
+    pub(super) fn texts(&self) -> Texts<'a> {
+        let [time, duration, host, device] =
+            [Role::Time, Role::Duration, Role::Host, Role::Device].map(|role| self.cell(role));
+        Texts { time, duration, host, device }
     }
 
     #[inline(always)]
@@ -129,11 +176,9 @@ impl RowText<'_> {
         match (self.span_ns(Role::Time, "time", self.layout.time_unit_ns)?, self.layout.format) {
             (time_ns, Format::Csv) => Ok(time_ns),
             (None, _) => Err(bad_number("time", b"")),
-            (Some(ticks), Format::Msr) => {
-                // Some copies count from the trace's start instead.
-                let ns = ticks.checked_sub(UNIX_EPOCH_TICKS).unwrap_or(ticks).checked_mul(100);
-                ns.map(Some).ok_or_else(|| bad_number("time", self.cell(Role::Time)))
-            }
+            (Some(ticks), Format::Msr) => msr_time_ns(ticks)
+                .map(Some)
+                .ok_or_else(|| bad_number("time", self.cell(Role::Time))),
             (time_ns, _) => Ok(time_ns),
         }
     }
@@ -152,18 +197,12 @@ impl RowText<'_> {
 
     #[inline]
     fn request(&self, kind: OpKind, block_bytes: u64) -> Result<Request> {
-        let (offset_unit, length_unit) = match self.layout.format {
-            Format::Tencent => (block_bytes, block_bytes),
-            Format::Spc => (block_bytes, 1),
-            _ => (1, 1),
-        };
         let (offset, length) = match kind {
             OpKind::Flush => (0, 0),
             OpKind::Resize => (0, self.whole(Role::Length, "length")?),
             _ => (self.whole(Role::Offset, "offset")?, self.whole(Role::Length, "length")?),
         };
-        let extent = offset.checked_mul(offset_unit).zip(length.checked_mul(length_unit));
-        let extent = extent.map(|bytes| Extent::new(bytes.0, bytes.1)).filter(|e| e.fits(u64::MAX));
+        let extent = extent(self.layout.format, offset, length, block_bytes);
         let extent = extent.ok_or_else(|| Error::invalid("its range overflows 2^64 bytes"))?;
         let mut request = Request::new(kind, extent, Flags::ASYNC);
         if self.layout.format == Format::Csv {
@@ -185,15 +224,9 @@ impl RowText<'_> {
                 layout.width
             )));
         }
-        let op = match (self.cell(Role::Op), layout.format) {
-            (b"R" | b"r" | b"Read" | b"read", _) | (b"0" | b"0.0", Format::Tencent) => {
-                Ok(OpKind::Read)
-            }
-            (b"W" | b"w" | b"Write" | b"write", _) | (b"1" | b"1.0", Format::Tencent) => {
-                Ok(OpKind::Write)
-            }
-            (cell, _) => op_by_name(cell)?,
-        };
+        let cell = self.cell(Role::Op);
+        let op =
+            common_op(cell, layout.format).map_or_else(|| op_by_name(cell), |kind| Ok(Ok(kind)))?;
         Ok(Row {
             what: match op {
                 Ok(kind) => What::Request(self.request(kind, block_bytes)?),
