@@ -56,7 +56,7 @@ impl Report {
             }
             linter.observe(event, inside)
         })?;
-        let (mut stats, mut lint) = (counter.finish(), linter.finish());
+        let (mut stats, mut lint) = (counter.finish()?, linter.finish());
         stats.errors = stats.errors.into_iter().take(MOST_ERRORS).collect();
         lint.findings.iter_mut().for_each(|finding| finding.details.clear());
         let mut report = json!({

@@ -43,41 +43,55 @@ const HIGHEST: u64 = u64::MAX / 4;
 #[derive(Clone, Debug)]
 pub(super) struct Samples {
     histogram: Histogram<u64>,
+    /// The last value, and how often it has come in a row. These are not yet in the histogram:
+    /// sizes and depths mostly repeat.
+    streak: (u64, u64),
     min: u64,
     max: u64,
     pub(super) sum: u128,
 }
 
+#[inline]
+fn record(histogram: &mut Histogram<u64>, (value, count): (u64, u64)) {
+    if count > 0 && histogram.record_n(value.min(HIGHEST), count).is_err() {
+        histogram.saturating_record_n(value, count);
+    }
+}
+
 impl Samples {
     pub(super) fn new(digits: u8) -> Self {
         let histogram = Histogram::new(digits).expect("a histogram takes up to five digits");
-        Self { histogram, min: u64::MAX, max: 0, sum: 0 }
+        Self { histogram, streak: (0, 0), min: u64::MAX, max: 0, sum: 0 }
     }
 
     #[inline]
     pub(super) fn add(&mut self, value: u64) {
-        (self.min, self.max) = (self.min.min(value), self.max.max(value));
         self.sum += u128::from(value);
-        if self.histogram.record(value.min(HIGHEST)).is_err() {
-            self.histogram.saturating_record(value);
+        (self.min, self.max) = (self.min.min(value), self.max.max(value));
+        if value != self.streak.0 {
+            record(&mut self.histogram, std::mem::replace(&mut self.streak, (value, 0)));
         }
+        self.streak.1 += 1;
     }
 
     pub(super) fn absorb(&mut self, other: &Self) {
         (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
         self.sum += other.sum;
         self.histogram.add(&other.histogram).expect("the histogram grows to fit");
+        record(&mut self.histogram, other.streak);
     }
 
     pub(super) fn summary(&self) -> Option<Distribution> {
-        let count = Some(self.histogram.len()).filter(|&count| count > 0)?;
+        let mut histogram = self.histogram.clone();
+        record(&mut histogram, self.streak);
+        let count = Some(histogram.len()).filter(|&count| count > 0)?;
         // The low end of a histogram's step, so that round sizes stay round.
         let at = |quantile| {
-            let value = self.histogram.value_at_quantile(quantile);
-            self.histogram.lowest_equivalent(value).clamp(self.min, self.max)
+            let value = histogram.value_at_quantile(quantile);
+            histogram.lowest_equivalent(value).clamp(self.min, self.max)
         };
         let mut buckets: Vec<Bucket> = Vec::new();
-        for step in self.histogram.iter_recorded() {
+        for step in histogram.iter_recorded() {
             let least = step.value_iterated_to().checked_ilog2().map_or(0, |power| 1 << power);
             match buckets.last_mut() {
                 Some(last) if last.least == least => last.count += step.count_at_value(),

@@ -3,6 +3,7 @@
 mod coverage;
 mod distribution;
 mod groups;
+mod runs;
 mod tally;
 
 use std::collections::BTreeMap;
@@ -90,7 +91,7 @@ impl Stats {
         source.skip_payloads();
         let mut counter = Counter::new(source.header(), by);
         walk(source, window, |event, inside| counter.observe(event, inside))?;
-        Ok(counter.finish())
+        counter.finish()
     }
 }
 
@@ -168,8 +169,8 @@ impl Counter {
     fn start(&mut self, event: &Event<'_>, start: &Start<'_>) -> Result<()> {
         self.tally.start(start);
         match start.op {
-            Op::Read(extent) => self.read.add(extent),
-            Op::Write(extent) => self.written.add(extent),
+            Op::Read(extent) => self.read.add(extent)?,
+            Op::Write(extent) => self.written.add(extent)?,
             Op::Flush => {
                 let last_ns = std::mem::replace(&mut self.last_flush_ns, event.time_ns);
                 if let Some(ns) = last_ns.and_then(|last_ns| event.time_ns?.checked_sub(last_ns)) {
@@ -220,18 +221,17 @@ impl Counter {
         }
     }
 
-    pub(crate) fn finish(mut self) -> Stats {
+    pub(crate) fn finish(self) -> Result<Stats> {
         let (completes, duration_ns) =
             (self.ordering != Ordering::StartsOnly, self.span.duration_ns());
         let requests = self.tally.summary(duration_ns, completes);
         let started: u64 = OpKind::ALL.iter().map(|&kind| requests[kind].count).sum();
-        let (read_bytes, written_bytes) = (self.read.size_bytes(), self.written.size_bytes());
-        self.read.absorb(self.written);
+        let [read_bytes, written_bytes, total_bytes] = self.read.sizes_bytes(self.written)?;
         let all_written_bytes = Some(requests[OpKind::Write].bytes).filter(|&bytes| bytes > 0);
         let latencies = self.tally.latencies();
         let latency_ns = latencies.summary();
         let all_timed = latency_ns.as_ref().is_some_and(|known| known.count == self.completed);
-        Stats {
+        Ok(Stats {
             failed: completes.then(|| self.errors.values().sum()),
             unfinished: completes.then_some(started - self.completed),
             errors: self.errors.iter().map(|(errno, &count)| (errno.to_string(), count)).collect(),
@@ -246,7 +246,7 @@ impl Counter {
             working_set: WorkingSet {
                 read_bytes,
                 written_bytes,
-                total_bytes: self.read.size_bytes(),
+                total_bytes,
                 overwrite_ratio: all_written_bytes
                     .map(|all| (all - written_bytes) as f64 / all as f64),
             },
@@ -254,6 +254,6 @@ impl Counter {
             slowest: self.slowest,
             groups: self.groups.map(|groups| groups.finish(completes)).unwrap_or_default(),
             requests,
-        }
+        })
     }
 }

@@ -82,7 +82,7 @@ impl Tally {
         Self { counts, digits }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, start: &Start<'_>) {
         let (counts, extents) = (&mut self.counts[start.op.kind() as usize], start.op.extents());
         counts.count += 1;
