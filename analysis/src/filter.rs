@@ -133,7 +133,10 @@ struct Filtered<'a> {
 
 impl Sink for Filtered<'_> {
     fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
-        self.scene.observe(event);
+        // Giving names to a stack is slow, and no condition asks for them.
+        if !matches!(event.body, Body::Stack(_)) {
+            self.scene.observe(event);
+        }
         let passes = match (&event.body, &mut self.passed) {
             (Body::Start(start), passed) => {
                 let passes = self.filter.matches(event.number, start, &self.scene);

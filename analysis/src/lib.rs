@@ -21,6 +21,7 @@
 //! ```
 
 mod blame;
+mod calls;
 mod filter;
 mod lint;
 mod map;
@@ -30,6 +31,7 @@ mod stats;
 mod walk;
 
 pub use blame::{Blame, Durable, Outcome, Touch};
+pub use calls::{Call, CallStack, Symbols};
 pub use filter::Filter;
 pub use lint::{Finding, FindingCount, FindingKind, Lint, Resemblance, Severity};
 pub use map::{DiskMap, Run, State};

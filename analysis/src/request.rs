@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use iolog::{Body, Event, Op, OpKind, Start};
+use iolog::{Body, Event, Op, OpKind, StackTable, Start};
 use serde::{Serialize, Serializer};
+
+use crate::{CallStack, Symbols};
 
 /// The process or thread behind a request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -51,6 +53,8 @@ pub struct Request {
     pub queue: u32,
     /// Who asked.
     pub origin: Option<Arc<Origin>>,
+    /// The code that issued it.
+    pub stack: Option<Arc<CallStack>>,
     /// The last mark before its start.
     pub mark: Option<Arc<str>>,
 }
@@ -70,6 +74,9 @@ impl fmt::Display for Request {
         if let Some(origin) = &self.origin {
             write!(f, ", by {origin}")?;
         }
+        if let Some(stack) = &self.stack {
+            write!(f, ", in {}", stack.site)?;
+        }
         if let Some(mark) = &self.mark {
             write!(f, ", after mark \"{mark}\"")?;
         }
@@ -81,10 +88,12 @@ pub(crate) fn as_text<S: Serializer>(value: &impl fmt::Display, out: S) -> Resul
     out.collect_str(value)
 }
 
-/// The origins and the mark that are in force at an event.
+/// The origins, the stacks and the mark that are in force at an event.
 #[derive(Debug, Default)]
 pub(crate) struct Scene {
     origins: BTreeMap<u32, Arc<Origin>>,
+    stacks: StackTable<Option<Arc<CallStack>>>,
+    symbols: Symbols,
     pub(crate) mark: Option<Arc<str>>,
 }
 
@@ -96,6 +105,10 @@ impl Scene {
                 let (pid, tid, name) = (context.pid, context.tid, context.name.clone());
                 self.origins.insert(context.id, Arc::new(Origin { pid, tid, name }));
             }
+            Body::Stack(stack) => {
+                self.stacks.insert(stack.id, self.symbols.resolve(stack).map(Arc::new));
+            }
+            Body::Exit(exit) => self.origins.retain(|_, origin| origin.pid != Some(exit.pid)),
             _ => {}
         }
     }
@@ -120,6 +133,7 @@ impl Scene {
             time_ns: event.time_ns,
             queue: start.flags.queue,
             origin: self.origin(start).cloned(),
+            stack: self.stacks.get(start.stack).cloned().flatten(),
             mark: self.mark.clone(),
         }
     }

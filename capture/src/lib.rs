@@ -33,7 +33,10 @@ mod origins;
 mod ranges;
 mod recorder;
 mod sync;
+#[cfg_attr(not(target_arch = "x86_64"), path = "trace/elsewhere.rs")]
+mod trace;
 
 pub use nbd::{NbdHandle, NbdServer};
 pub use origins::Origins;
 pub use recorder::{CONTROL_VARIABLE, FrontEnd, Notice, Order, Recorder, send_mark};
+pub use trace::TraceOptions;

@@ -178,7 +178,13 @@ impl Copier {
             _ => {}
         }
         let (extent, content) = match &mut event.body {
-            Body::Start(start) => (start.op.extents().first().copied(), &mut start.content),
+            Body::Start(start) => {
+                // A register can hold a piece of the data.
+                if self.most < Payload::Data {
+                    start.registers = Default::default();
+                }
+                (start.op.extents().first().copied(), &mut start.content)
+            }
             Body::Complete(complete) => (complete.extent(), &mut complete.content),
             // It could hold anything, so it is left out of a log that must not hold data.
             Body::Unknown(_) if self.most < Payload::Data => return Ok(()),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use iolog::{Body, Complete, Content, Context, Event, ExitStatus, Op, Result, Sink, Start};
+use iolog::{Body, Complete, Content, Context, Event, ExitStatus, Op, Result, Sink, Stack, Start};
 
 use crate::Plain;
 
@@ -33,7 +33,9 @@ impl<W: Write> Listing<W> {
         ];
         words.iter().filter(|word| word.0).try_for_each(|word| write!(out, " {}", word.1))?;
         labelled(out, "queue", Some(flags.queue).filter(|&queue| queue != 0))?;
-        labelled(out, "origin", flags.origin)
+        labelled(out, "origin", flags.origin)?;
+        labelled(out, "stack", start.stack)?;
+        start.registers.iter().try_for_each(|(name, value)| write!(out, " {name}={value:#x}"))
     }
 
     fn complete(&mut self, complete: &Complete<'_>, duration_ns: Option<u64>) -> io::Result<()> {
@@ -59,7 +61,20 @@ impl<W: Write> Listing<W> {
         labelled(out, "pid", context.pid)?;
         labelled(out, "tid", context.tid)?;
         labelled(out, "name", context.name.as_ref())?;
-        labelled(out, "abi", context.abi.as_ref())
+        labelled(out, "abi", context.abi.as_ref())?;
+        labelled(out, "mappings", Some(context.mappings.len()).filter(|&count| count > 0))?;
+        context
+            .extra
+            .iter()
+            .try_for_each(|(key, value)| write!(out, " {} {}", Plain(key), Plain(value)))
+    }
+
+    fn stack(&mut self, stack: &Stack) -> io::Result<()> {
+        write!(self.0, "{}", stack.id)?;
+        stack.frames.iter().try_for_each(|frame| {
+            let name = frame.module.path.rsplit('/').next().unwrap_or_default();
+            write!(self.0, " {}+{:#x}", Plain(name), frame.address)
+        })
     }
 
     fn line(&mut self, event: &Event<'_>) -> io::Result<()> {
@@ -81,6 +96,7 @@ impl<W: Write> Listing<W> {
                 None => write!(self.0, "an unknown number of events lost")?,
             },
             Body::Context(context) => self.context(context)?,
+            Body::Stack(stack) => self.stack(stack)?,
             Body::Exit(exit) => match exit.status {
                 ExitStatus::Code(code) => write!(self.0, "pid {} status {code}", exit.pid)?,
                 ExitStatus::Signal(signal) => write!(self.0, "pid {} signal {signal}", exit.pid)?,

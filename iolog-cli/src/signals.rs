@@ -38,6 +38,7 @@ impl Interrupt {
 pub(crate) fn give_orders(
     orders: std::sync::mpsc::Sender<iolog_capture::Order>,
     has_command: bool,
+    is_traced: bool,
 ) -> Result<()> {
     use std::time::{Duration, Instant};
 
@@ -47,10 +48,11 @@ pub(crate) fn give_orders(
 
     const REPEAT: Duration = Duration::from_secs(1);
     // SIGXFSZ is caught so that a log that passes a size limit is an error and not our death.
-    let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD, SIGXFSZ];
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(
-        wanted.into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)),
-    )?;
+    let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ];
+    // A tracer gets one at every stop, and would spend its time on them.
+    let wanted = wanted.into_iter().chain((!is_traced).then_some(SIGCHLD));
+    let mut signals =
+        SignalsInfo::<WithRawSiginfo>::new(wanted.chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;
     std::thread::Builder::new().name("iolog-signals".into()).spawn(move || {
         let mut first_stop = None;
         for signal in &mut signals {
@@ -59,7 +61,7 @@ pub(crate) fn give_orders(
             let order = match signal.si_signo {
                 SIGUSR1 => Order::Commit,
                 SIGCHLD | SIGXFSZ => Order::Look,
-                _ if has_command && is_from_keys => Order::Look,
+                _ if has_command && is_from_keys => Order::Stop,
                 number if has_command => Order::Signal(number),
                 SIGUSR2 => Order::Look,
                 // A closing terminal and `timeout` each signal twice at once, and mean it once.

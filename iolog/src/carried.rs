@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Body, Context, Event};
+use crate::{Body, Context, Event, Stack, StackTable};
 
 /// Processes that end unseen would grow the table for good, so the oldest are forgotten.
 const MOST_CONTEXTS: usize = 65_536;
@@ -10,6 +10,7 @@ const MOST_CONTEXTS: usize = 65_536;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Carried {
     contexts: BTreeMap<u32, Context>,
+    stacks: StackTable<Stack>,
     /// The disk's size, once a resize has changed it.
     pub(crate) size_bytes: Option<u64>,
 }
@@ -17,6 +18,7 @@ pub(crate) struct Carried {
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
     Context(Context),
+    Stack(Stack),
     Exit { pid: u32 },
     Resized { size_bytes: u64 },
 }
@@ -27,6 +29,7 @@ impl Change {
     pub(crate) fn of(body: &Body<'_>) -> Option<Self> {
         match body {
             Body::Context(context) => Some(Self::Context((*context).clone())),
+            Body::Stack(stack) => Some(Self::Stack((*stack).clone())),
             Body::Exit(exit) => Some(Self::Exit { pid: exit.pid }),
             _ => None,
         }
@@ -42,13 +45,15 @@ impl Carried {
                     self.contexts.pop_first();
                 }
             }
+            Change::Stack(stack) => self.stacks.insert(stack.id, stack.clone()),
             Change::Exit { pid } => self.contexts.retain(|_, kept| kept.pid != Some(*pid)),
             Change::Resized { size_bytes } => self.size_bytes = Some(*size_bytes),
         }
     }
 
-    /// The contexts in use, to be logged again.
+    /// The contexts and stacks in use, to be logged again.
     pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
-        self.contexts.values().map(|context| Event::new(None, Body::Context(context)))
+        let contexts = self.contexts.values().map(Body::Context);
+        contexts.chain(self.stacks.values().map(Body::Stack)).map(|body| Event::new(None, body))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Errno, Extent, Payload, Result, limits, named};
+use crate::{Errno, Extent, Mapping, Payload, Registers, Result, Stack, limits, named};
 
 /// One thing that happened. It borrows its payload from the source that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,8 @@ pub enum Body<'a> {
     Gap(Gap),
     /// A process or thread that later starts name as their origin.
     Context(&'a Context),
+    /// A call stack that later starts name.
+    Stack(&'a Stack),
     /// A recorded process ended.
     Exit(Exit),
     /// A record from a later release that is safe to pass over.
@@ -75,6 +77,7 @@ pub enum EventKind {
     Context,
     Exit,
     Unknown,
+    Stack,
 }
 named!(
     EventKind,
@@ -84,6 +87,7 @@ named!(
     Mark = "mark",
     Gap = "gap",
     Context = "context",
+    Stack = "stack",
     Exit = "exit",
     Unknown = "unknown"
 );
@@ -97,6 +101,7 @@ impl Body<'_> {
             Self::Mark(_) => EventKind::Mark,
             Self::Gap(_) => EventKind::Gap,
             Self::Context(_) => EventKind::Context,
+            Self::Stack(_) => EventKind::Stack,
             Self::Exit(_) => EventKind::Exit,
             Self::Unknown(_) => EventKind::Unknown,
         }
@@ -305,13 +310,17 @@ pub struct Start<'a> {
     pub flags: Flags,
     /// A write's payload.
     pub content: Content<'a>,
+    /// The [`Stack::id`] of the code that issued it.
+    pub stack: Option<u32>,
+    /// The registers of the thread that issued it.
+    pub registers: Registers<'a>,
 }
 
 impl<'a> Start<'a> {
     /// The start of a request.
     #[inline]
     pub fn new(id: u64, op: Op<'a>, flags: Flags, content: Content<'a>) -> Self {
-        Self { id, op, flags, content }
+        Self { id, op, flags, content, stack: None, registers: Registers::default() }
     }
 }
 
@@ -396,6 +405,8 @@ pub struct Context {
     pub name: Option<String>,
     /// The system call convention, such as `x86-64`.
     pub abi: Option<String>,
+    /// The files that it runs code from, in order of address.
+    pub mappings: Vec<Mapping>,
     /// Further keys and values, including those of later releases.
     pub extra: Vec<(String, String)>,
 }
@@ -414,6 +425,17 @@ impl Exit {
     /// The end of this process.
     pub fn new(pid: u32, status: ExitStatus) -> Self {
         Self { pid, status }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "process {} ", self.pid)?;
+        match self.status {
+            ExitStatus::Code(code) => write!(f, "exited with status {code}"),
+            ExitStatus::Signal(signal) => write!(f, "was killed by signal {signal}"),
+            ExitStatus::Unknown => write!(f, "was not seen to end"),
+        }
     }
 }
 

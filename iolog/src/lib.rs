@@ -36,13 +36,18 @@ mod header;
 pub mod internal;
 pub mod limits;
 mod logger;
+#[cfg(feature = "modules")]
+#[doc(hidden)]
+pub mod modules;
 mod named;
 mod native;
 mod pairing;
 mod point;
 mod range_map;
+mod registers;
 mod sequencer;
 mod source;
+mod stack;
 mod window;
 
 pub use digest::{DigestBlock, digest};
@@ -62,6 +67,10 @@ pub use native::{Peek, Reader, Segments, Totals, Writer, is_native};
 pub use pairing::Pairing;
 pub use point::Point;
 pub use range_map::RangeMap;
+pub use registers::{RegisterMask, Registers};
 pub use sequencer::Sequencer;
 pub use source::{End, Sink, Source};
+#[doc(hidden)]
+pub use stack::StackTable;
+pub use stack::{Frame, Mapping, Module, Stack};
 pub use window::{Place, Window};

@@ -12,6 +12,10 @@ pub const MARK_BYTES: u64 = 4096;
 pub const METADATA_BYTES: u64 = 1 << 20;
 /// The most requests that may have started and not completed.
 pub const OPEN_REQUESTS: u64 = 1 << 20;
+/// The most frames in a call stack.
+pub const STACK_FRAMES: u64 = 128;
+/// A start names one of this many of the newest stacks, so a reader need keep no more.
+pub const LIVE_STACKS: u64 = 16_384;
 
 /// Refuses a `count` above `limit`. `what` names the things counted: "bytes in a mark".
 #[inline]
@@ -31,6 +35,10 @@ pub(crate) fn check_payload(length_bytes: u64) -> Result<()> {
 #[inline]
 pub(crate) fn check_ranges(count: u64) -> Result<()> {
     check(count, DISCARD_RANGES, "ranges in one discard")
+}
+
+pub(crate) fn check_frames(count: u64) -> Result<()> {
+    check(count, STACK_FRAMES, "frames in a stack")
 }
 
 pub(crate) fn check_mark(name: &str) -> Result<()> {

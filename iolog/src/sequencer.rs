@@ -47,6 +47,7 @@ impl Sequencer {
             Body::Start(start) => self.start(start, event.time_ns)?,
             Body::Complete(complete) => self.complete(complete)?,
             Body::Mark(name) => limits::check_mark(name)?,
+            Body::Stack(stack) => stack.validate()?,
             Body::Gap(_) => self.lose_events(),
             Body::Context(_) | Body::Exit(_) | Body::Unknown(_) => {}
         }

@@ -104,7 +104,7 @@ impl Window {
         self.place == Place::After
     }
 
-    /// The contexts from before the window that are still in use at its beginning.
+    /// The contexts and stacks from before the window that are still in use at its beginning.
     pub fn earlier_contexts(&self) -> impl Iterator<Item = Event<'_>> {
         self.carried.events()
     }

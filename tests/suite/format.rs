@@ -9,7 +9,7 @@ use crate::support::{describe_all, events_of, frame_ends, rng, scratch};
 #[test]
 fn golden_version_1_logs_read_as_they_always_did() {
     let scratch = scratch();
-    for name in ["every-event", "every-event-lz4", "direct-killed", "ring"] {
+    for name in ["every-event", "every-event-lz4", "direct-killed", "ring", "sampled"] {
         scratch.copy_data(&format!("golden/v1/{name}.log"), "log");
         let expected = std::fs::read_to_string(data(&format!("golden/v1/{name}.jsonl"))).unwrap();
         let expected: Vec<serde_json::Value> =
@@ -21,9 +21,14 @@ fn golden_version_1_logs_read_as_they_always_did() {
 #[test]
 fn the_writer_still_gives_the_golden_bytes() {
     let scratch = scratch();
-    scratch.copy_data("golden/v1/every-event.jsonl", "events.jsonl");
-    scratch.ok("iolog convert events.jsonl log");
-    assert_eq!(scratch.read("log"), std::fs::read(data("golden/v1/every-event.log")).unwrap());
+    for name in ["every-event", "sampled"] {
+        scratch.copy_data(&format!("golden/v1/{name}.jsonl"), "events.jsonl");
+        scratch.ok("iolog convert events.jsonl log --force");
+        assert_eq!(
+            scratch.read("log"),
+            std::fs::read(data(&format!("golden/v1/{name}.log"))).unwrap()
+        );
+    }
 }
 
 /// A log of these frames, each a kind, a number of events and its two sections, made from
@@ -58,8 +63,8 @@ fn log_of(frames: &[(u8, u32, &[u8], &[u8])]) -> Vec<u8> {
 
 #[test]
 fn what_a_later_release_may_add_is_passed_over() {
-    // A flush with queue 7, an unknown number in field 5, and two unknown bytes in field 24.
-    let flush = [0x96, 0xa2, 0x80, 0x80, 0x08, 7, 99, 2, 0xaa, 0xbb];
+    // A flush with queue 7, an unknown number in field 23, and two unknown bytes in field 27.
+    let flush = [0x96, 0x82, 0x80, 0x80, 0x44, 7, 99, 2, 0xaa, 0xbb];
     let log = log_of(&[
         (200, 0, b"optional frame", b""),
         (1, 3, &[&flush[..], &[0x8b, 100, 1, 0xcc], &[0x8a, 0]].concat(), b""),

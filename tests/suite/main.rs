@@ -44,4 +44,14 @@ mod replay_semantics;
 mod replay_targets;
 mod samples;
 mod shrink;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod trace_calls;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod trace_control;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod trace_programs;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod trace_stacks;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod trace_support;
 mod verify;

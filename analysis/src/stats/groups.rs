@@ -1,6 +1,7 @@
-//! Sorts requests by queue, process or mark.
+//! Sorts requests by queue, process, mark or code.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -21,14 +22,26 @@ pub enum GroupBy {
     Process,
     /// The name of the last mark before them.
     Mark,
+    /// The [site](crate::CallStack::site) that issued them.
+    Site,
+    /// The site and all its callers.
+    Stack,
 }
-iolog::named!(GroupBy, "grouping", Queue = "queue", Process = "process", Mark = "mark");
+iolog::named!(
+    GroupBy,
+    "grouping",
+    Queue = "queue",
+    Process = "process",
+    Mark = "mark",
+    Site = "site",
+    Stack = "stack"
+);
 
-/// The requests of one queue, process or mark.
+/// The requests of one queue, process, mark, site or stack.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Group {
-    /// What they share: `None` for no origin or no mark. Groups past the 1000th are `(others)`.
+    /// What they share: `None` for no origin, mark or stack. Groups past the 1000th are `(others)`.
     pub name: Option<String>,
     /// From its first event to its last. Its rates refer to this.
     pub duration_ns: Option<u64>,
@@ -57,6 +70,9 @@ impl Groups {
             GroupBy::Queue => last.queue == request.queue,
             GroupBy::Process => last.origin == request.origin,
             GroupBy::Mark => last.mark == request.mark,
+            GroupBy::Site | GroupBy::Stack => {
+                last.stack.as_ref().map(Arc::as_ptr) == request.stack.as_ref().map(Arc::as_ptr)
+            }
         });
         if let Some(&(_, index)) = known {
             return index;
@@ -65,6 +81,12 @@ impl Groups {
             GroupBy::Queue => Some(request.queue.to_string()),
             GroupBy::Process => request.origin.as_ref().map(ToString::to_string),
             GroupBy::Mark => request.mark.as_deref().map(str::to_owned),
+            GroupBy::Site => request.stack.as_ref().map(|stack| stack.site.to_string()),
+            GroupBy::Stack => request.stack.as_ref().map(|stack| {
+                stack
+                    .callers()
+                    .fold(stack.site.to_string(), |name, call| format!("{name} < {call}"))
+            }),
         };
         let index = self.indices.get(&name).copied().unwrap_or_else(|| self.add(name));
         self.last = Some((request.clone(), index));

@@ -2,24 +2,23 @@
 
 mod child;
 mod marks;
+mod watch;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
-use child::Child;
-use iolog::{Disk, Error, ExitStatus, Logged, Logger, Mode, Result};
+use iolog::{Disk, Error, Exit, ExitStatus, Logged, Logger, Result};
 use marks::MarkListener;
 pub use marks::{CONTROL_VARIABLE, send_mark};
+pub(crate) use watch::Watch;
 
 #[cfg(feature = "fuse")]
 use crate::fuse::Mount;
-use crate::{NbdServer, Origins};
+use crate::trace::Tracer;
+use crate::{NbdServer, Origins, TraceOptions};
 
-/// How often the things that cannot wake the recorder are looked at.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Leaves room for a socket's name within the kernel's limit on its path.
 const LONGEST_FOLDER_BYTES: usize = 70;
 
@@ -46,6 +45,9 @@ pub enum FrontEnd {
         /// Whether a hole punch is a discard. Only for a disk whose discards zero.
         punch_is_discard: bool,
     },
+    /// The image's own path, with the program under ptrace. The disk that the recorder is given
+    /// is not used, and it cannot be made read-only.
+    Trace(TraceOptions),
 }
 
 /// What a recorder has to tell while it runs.
@@ -54,6 +56,10 @@ pub enum FrontEnd {
 pub enum Notice<'a> {
     /// The disk can now be reached at this URI or path.
     Ready(&'a Path),
+    /// The traced process has ended.
+    Ended(Exit),
+    /// The processes that were attached to run on.
+    Detached,
     /// A ring was saved to this file.
     Saved(&'a Path),
     /// Something is amiss, and the recording goes on.
@@ -66,7 +72,8 @@ pub enum Notice<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Order {
-    /// Finish the requests in flight and close the log, if there is no command to wait for.
+    /// Finish the requests in flight and close the log, if there is no command to wait for. What
+    /// a traced command has left running gets SIGTERM.
     Stop,
     /// Commit the log. A ring saves itself.
     Commit,
@@ -76,7 +83,7 @@ pub enum Order {
     Look,
 }
 
-type Hear = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
+pub(crate) type Hear = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
 
 /// Sockets that are open, and wait for a disk and a logger.
 ///
@@ -94,6 +101,7 @@ enum Way {
     Nbd(NbdServer),
     #[cfg(feature = "fuse")]
     Mount(crate::fuse::MountOptions, PathBuf),
+    Trace(Tracer),
 }
 
 /// What to run: given the disk's URI or path, it returns the command.
@@ -123,6 +131,7 @@ impl Recorder {
                 crate::fuse::check_folder(&folder)?;
                 Way::Mount(Mount::options().punch_is_discard(punch_is_discard), folder)
             }
+            FrontEnd::Trace(options) => Way::Trace(Tracer::new(options)?),
         };
         let marks = MarkListener::new(control.unwrap_or(&folder.path().join("control.sock")))?;
         Ok(Self {
@@ -161,36 +170,32 @@ impl Recorder {
             let hear = Arc::clone(&hear);
             move |warning: &str| hear(Notice::Warning(warning))
         };
-        let mut watch = Watch {
-            logger,
-            hear: &hear,
-            orders: &orders.1,
-            control: marks.path(),
-            told_of_error: false,
-            last_save: None,
-        };
+        let mut watch = Watch::new(logger, &hear, &orders.1, marks.path());
+        let is_traced = matches!(way, Way::Trace(_));
         let outcome = marks.while_serving(logger, || match way {
             Way::Nbd(server) => {
-                let server = server.read_only(read_only).origins(origins).on_warning(warn.clone());
-                let outcome = std::thread::scope(|scope| {
-                    let serving = std::thread::Builder::new().name("iolog-nbd".into()).spawn_scoped(scope, || server.serve(&disk))?;
-                    let outcome = watch.run(Path::new(server.uri()), launch, || !serving.is_finished());
-                    server.handle().stop();
-                    serving.join().unwrap_or_else(|_| Err(Error::invalid("the NBD server panicked"))).and(outcome)
-                });
-                if outcome.as_ref().is_ok_and(Option::is_some) && server.handle().clients_served() == 0 {
-                    warn("the command never connected; {} is an NBD URI, and a program that wants a path needs --mount DIR");
-                }
-                outcome
+                let server = server.read_only(read_only).origins(origins).on_warning(warn);
+                serve_nbd(&server, &disk, &mut watch, launch)
             }
             #[cfg(feature = "fuse")]
             Way::Mount(options, folder) => {
-                let mount = options.read_only(read_only).origins(origins).on_warning(warn).mount(Arc::new(disk), folder)?;
+                let mount = options
+                    .read_only(read_only)
+                    .origins(origins)
+                    .on_warning(warn)
+                    .mount(Arc::new(disk), folder)?;
                 let outcome = watch.run(mount.path(), launch, || mount.is_mounted());
                 mount.unmount().and(outcome)
             }
+            Way::Trace(_) if read_only => {
+                Err(Error::invalid("a traced program cannot be kept from writing"))
+            }
+            Way::Trace(tracer) => {
+                let command = watch.command(tracer.image(), launch);
+                tracer.run(logger, command, &mut watch)
+            }
         });
-        if let Ok(Some(exit)) = outcome {
+        if let (Ok(&Some(exit)), false) = (outcome.as_ref(), is_traced) {
             // Only now, so that it follows every request that the command left in flight.
             logger.exit(exit);
         }
@@ -201,59 +206,25 @@ impl Recorder {
     }
 }
 
-struct Watch<'a> {
-    logger: &'a Logger,
-    hear: &'a Hear,
-    orders: &'a mpsc::Receiver<Order>,
-    control: &'a Path,
-    told_of_error: bool,
-    last_save: Option<PathBuf>,
-}
-
-impl Watch<'_> {
-    fn run(
-        &mut self,
-        address: &Path,
-        launch: Launch<'_>,
-        is_serving: impl Fn() -> bool,
-    ) -> Result<Option<iolog::Exit>> {
-        (self.hear)(Notice::Ready(address));
-        let mut child = launch
-            .map(|launch| Child::spawn(launch(address).env(CONTROL_VARIABLE, self.control)))
-            .transpose()?;
-        loop {
-            let order = self.orders.recv_timeout(POLL_INTERVAL).unwrap_or(Order::Look);
-            if order == Order::Commit {
-                let is_ring = self.logger.header().mode == Some(Mode::Ring);
-                if self.logger.commit().is_ok()
-                    && is_ring
-                    && self.logger.last_save() == self.last_save
-                {
-                    (self.hear)(Notice::Warning("the ring has nothing new to save"));
-                }
-            }
-            self.tell_of_save();
-            if let Some(error) = self.logger.error().filter(|_| !self.told_of_error) {
-                self.told_of_error = true;
-                (self.hear)(Notice::LogFailed(&error));
-            }
-            match (&mut child, order) {
-                (Some(child), Order::Signal(signal)) => child.signal(signal),
-                (None, Order::Stop) => return Ok(None),
-                (None, _) if !is_serving() => return Ok(None),
-                _ => {}
-            }
-            if let Some(exit) = child.as_mut().map(Child::exit).transpose()?.flatten() {
-                return Ok(Some(exit));
-            }
-        }
+fn serve_nbd(
+    server: &NbdServer,
+    disk: &dyn Disk,
+    watch: &mut Watch<'_>,
+    launch: Launch<'_>,
+) -> Result<Option<Exit>> {
+    let exit = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("iolog-nbd".into());
+        let serving = thread.spawn_scoped(scope, || server.serve(disk))?;
+        let outcome = watch.run(Path::new(server.uri()), launch, || !serving.is_finished());
+        server.handle().stop();
+        let served = serving.join();
+        served.unwrap_or_else(|_| Err(Error::invalid("the NBD server panicked"))).and(outcome)
+    })?;
+    if exit.is_some() && server.handle().clients_served() == 0 {
+        (watch.hear)(Notice::Warning(
+            "the command never connected; {} is an NBD URI, and a program that wants a path needs \
+             --mount DIR or --trace",
+        ));
     }
-
-    fn tell_of_save(&mut self) {
-        let newest = self.logger.last_save();
-        if let Some(path) = newest.as_deref().filter(|_| newest != self.last_save) {
-            (self.hear)(Notice::Saved(path));
-        }
-        self.last_save = newest;
-    }
+    Ok(exit)
 }

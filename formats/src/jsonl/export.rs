@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use iolog::{Body, Content, Error, ErrorKind, Event, ExitStatus, Header, Op, Result, Sink, Start};
 
+use super::code::register_keys;
 use super::line::{DIGEST_NAME, Line, Text};
 use crate::write_json;
 
@@ -69,6 +70,8 @@ fn describe_start<'a>(line: &mut Line<'a>, start: &Start<'a>) {
     line.queue = Some(start.flags.queue);
     line.origin = start.flags.origin;
     line.writeback = start.flags.writeback.then_some(true);
+    line.stack = start.stack;
+    line.registers = (!start.registers.is_empty()).then(|| register_keys(start.registers));
 }
 
 impl<W: Write> Sink for Exporter<W> {
@@ -93,7 +96,13 @@ impl<W: Write> Sink for Exporter<W> {
                 (line.id, line.pid, line.tid) = (Some(context.id.into()), context.pid, context.tid);
                 line.name = context.name.as_deref().map(Text::from);
                 line.abi = context.abi.as_deref().map(Text::from);
+                let mappings = context.mappings.iter().map(Into::into);
+                line.mappings = (mappings.len() > 0).then(|| mappings.collect());
                 line.extra = Some(context.extra.clone()).filter(|pairs| !pairs.is_empty());
+            }
+            Body::Stack(stack) => {
+                line.id = Some(stack.id.into());
+                line.frames = Some(stack.frames.iter().map(Into::into).collect());
             }
             Body::Exit(exit) => {
                 line.pid = Some(exit.pid);

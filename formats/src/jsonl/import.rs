@@ -6,10 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use iolog::{
     Body, Complete, Content, Context, DigestBlock, End, Errno, Error, Event, EventKind, Exit,
-    ExitStatus, Extent, Flags, Gap, Header, Op, OpKind, Payload, Result, Sequencer, Source, Start,
-    Unknown, limits,
+    ExitStatus, Extent, Flags, Gap, Header, Op, OpKind, Payload, Result, Sequencer, Source, Stack,
+    Start, Unknown, limits,
 };
 
+use super::code;
 use super::line::{DIGEST_NAME, Line, Text};
 use crate::input::Input;
 use crate::lines::Lines;
@@ -35,6 +36,8 @@ struct Scratch {
     data: Vec<u8>,
     name: String,
     context: Context,
+    stack: Stack,
+    registers: Vec<u64>,
 }
 
 impl Importer {
@@ -133,6 +136,7 @@ fn start<'a>(
     line: &mut Line<'_>,
     content: Content<'a>,
     ranges: &'a mut Vec<Extent>,
+    registers: &'a mut Vec<u64>,
 ) -> Result<Start<'a>> {
     let extent = |line: &mut Line<'_>| -> Result<Extent> {
         if let Content::Data(data) = content {
@@ -165,18 +169,28 @@ fn start<'a>(
     flags.asynchronous = line.asynchronous.take().unwrap_or(true);
     flags.fua = line.fua.take().unwrap_or(false);
     flags.writeback = line.writeback.take().unwrap_or(false);
-    Ok(Start::new(need(&mut line.id, "id")?, op, flags, content))
+    let mut start = Start::new(need(&mut line.id, "id")?, op, flags, content);
+    start.stack = line.stack.take();
+    if let Some(keys) = line.registers.take() {
+        start.registers = code::registers(&keys, registers)?;
+    }
+    Ok(start)
+}
+
+fn short_id(line: &mut Line<'_>, of: EventKind) -> Result<u32> {
+    let id = need(&mut line.id, "id")?.try_into();
+    id.map_err(|_| Error::invalid(format_args!("a {of}'s id has at most 32 bits")))
 }
 
 fn event<'a>(mut line: Line<'_>, scratch: &'a mut Scratch) -> Result<Event<'a>> {
-    let Scratch { ranges, digests, data, name, context } = scratch;
+    let Scratch { ranges, digests, data, name, context, stack, registers } = scratch;
     if line.event.as_ref().is_some_and(|kind| kind.0 == "header") {
         return Err(Error::invalid("a header can only be the first line"));
     }
     let body = match need(&mut named(&mut line.event)?, "event")? {
         EventKind::Start => {
             let content = content(&mut line, data, digests)?;
-            Body::Start(start(&mut line, content, ranges)?)
+            Body::Start(start(&mut line, content, ranges, registers)?)
         }
         EventKind::Complete => {
             let status = line.error.take().and_then(Errno::new).map_or(Ok(()), Err);
@@ -192,13 +206,18 @@ fn event<'a>(mut line: Line<'_>, scratch: &'a mut Scratch) -> Result<Event<'a>> 
         }
         EventKind::Gap => Body::Gap(Gap::new(line.lost.take())),
         EventKind::Context => {
-            let id = need(&mut line.id, "id")?.try_into();
-            context.id = id.map_err(|_| Error::invalid("a context's id has at most 32 bits"))?;
+            context.id = short_id(&mut line, EventKind::Context)?;
+            context.mappings = line.mappings.take().into_iter().flatten().map(Into::into).collect();
             (context.pid, context.tid) = (line.pid.take(), line.tid.take());
             (context.name, context.abi) = (owned(&mut line.name), owned(&mut line.abi));
             context.extra = line.extra.take().unwrap_or_default();
             check_metadata(&context.extra)?;
             Body::Context(context)
+        }
+        EventKind::Stack => {
+            stack.id = short_id(&mut line, EventKind::Stack)?;
+            stack.frames = need(&mut line.frames, "frames")?.into_iter().map(Into::into).collect();
+            Body::Stack(stack)
         }
         EventKind::Exit => {
             let status = line

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use iolog::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::code::{FrameKeys, MappingKeys, RegisterKeys};
+
 pub(super) const DIGEST_NAME: &str = "xxh3-64";
 
 /// Borrowed where it can be, since a payload may be most of the memory in use.
@@ -59,6 +61,8 @@ line! {
     queue: u32,
     origin: u32,
     writeback: bool,
+    stack: u32,
+    registers: RegisterKeys,
     error: u32,
     foreign_status: i64,
     transferred: u64,
@@ -67,6 +71,8 @@ line! {
     tid: u32,
     name: Text<'a>,
     abi: Text<'a>,
+    mappings: Vec<MappingKeys>,
+    frames: Vec<FrameKeys>,
     extra: Vec<(String, String)>,
     code: u32,
     signal: u32,

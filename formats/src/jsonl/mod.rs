@@ -1,5 +1,6 @@
 //! JSON Lines: one event a line, losing nothing, and simple enough to write by hand.
 
+mod code;
 mod export;
 mod import;
 mod line;

@@ -11,6 +11,9 @@ use super::{Status, analyse};
 use crate::args::{LogArgs, WindowArgs};
 use crate::{console, units};
 
+/// The rest of a stack is left to --json.
+const MOST_CALLERS: usize = 6;
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -34,9 +37,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     console::report(|out| match arguments.json {
         true => write_json(out, &blame),
         false if blame.history.is_empty() => writeln!(out, "no request touches {range}"),
-        false => blame.history.iter().try_for_each(|touch| print(out, touch)),
+        false => blame
+            .history
+            .iter()
+            .try_for_each(|touch| print(out, touch).and_then(|()| print_callers(out, touch))),
     })?;
     Ok(Status::Done)
+}
+
+fn print_callers(out: &mut dyn Write, touch: &Touch) -> io::Result<()> {
+    let callers = touch.request.stack.iter().flat_map(|stack| stack.callers());
+    callers.take(MOST_CALLERS).try_for_each(|call| writeln!(out, "    from {}", Plain(call)))
 }
 
 fn print(out: &mut dyn Write, touch: &Touch) -> io::Result<()> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::Args;
 use iolog::{Disk, Error, Point, Result};
+use iolog_analysis::{CallStack, Symbols};
 use iolog_capture::fuse::Mount;
 use iolog_formats::{Image, ImageFormat, OutputFile, Plain, Trace, write_json};
 use iolog_replay::crash::{
@@ -175,9 +176,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     drop(bar);
     let report = report?;
     console::warn_all(&report.warnings);
+    let mut symbols = Symbols::default();
+    let names = &mut |loss: &Loss| symbols.resolve(loss.stack.as_ref()?);
     console::report(|out| match arguments.json {
-        true => write_json(out, &report_json(&report)),
-        false => print(out, &report),
+        true => write_json(out, &report_json(&report, names)),
+        false => print(out, &report, names),
     })?;
     Ok(interrupt.exit_code().map_or(Status::finding_if(!report.is_pass()), Status::Code))
 }
@@ -193,7 +196,10 @@ fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> 
     Ok(Status::Done)
 }
 
-fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+/// Gives the code behind a lost request.
+type Names<'a> = &'a mut dyn FnMut(&Loss) -> Option<CallStack>;
+
+fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<()> {
     for cause in &report.failures {
         console::row(out, "failure", format_args!("{} ({} states)", cause.reason, cause.states))?;
         console::row(out, "state", &cause.state)?;
@@ -203,7 +209,10 @@ fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         if cause.lost.is_empty() {
             console::row(out, "damage", "nothing is lost")?;
         }
-        cause.lost.iter().try_for_each(|loss| console::row(out, "damage", loss))?;
+        for loss in &cause.lost {
+            console::row(out, "damage", loss)?;
+            names(loss).iter().try_for_each(|stack| console::row(out, "issued in", &stack.site))?;
+        }
         for id in &cause.reordered {
             console::row(out, "order", format_args!("request {id} overtook an earlier one"))?;
         }
@@ -233,7 +242,7 @@ fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     Ok(())
 }
 
-fn report_json(report: &Report) -> Value {
+fn report_json(report: &Report, names: Names<'_>) -> Value {
     json!({
         "states_checked": report.states_checked,
         "states_failed": report.states_failed,
@@ -241,15 +250,15 @@ fn report_json(report: &Report) -> Value {
         "points": report.points,
         "exhaustive_points": report.exhaustive_points,
         "ended_early": report.ended_early,
-        "failures": Value::from_iter(report.failures.iter().map(cause_json)),
+        "failures": Value::from_iter(report.failures.iter().map(|cause| cause_json(cause, names))),
     })
 }
 
-fn cause_json(cause: &Cause) -> Value {
+fn cause_json(cause: &Cause, names: Names<'_>) -> Value {
     json!({
         "state": cause.state,
         "lost": Value::from_iter(cause.lost.iter().map(|loss| loss.id)),
-        "requests": Value::from_iter(cause.lost.iter().map(loss_json)),
+        "requests": Value::from_iter(cause.lost.iter().map(|loss| loss_json(loss, names(loss)))),
         "reordered": cause.reordered,
         "event": cause.event_number,
         "mark": cause.mark,
@@ -259,7 +268,7 @@ fn cause_json(cause: &Cause) -> Value {
     })
 }
 
-fn loss_json(loss: &Loss) -> Value {
+fn loss_json(loss: &Loss, stack: Option<CallStack>) -> Value {
     json!({
         "id": loss.id,
         "event": loss.event_number,
@@ -269,5 +278,6 @@ fn loss_json(loss: &Loss) -> Value {
         "torn": Value::from_iter(loss.torn.iter().map(|run| [run.offset_bytes, run.length_bytes])),
         "growth": loss.is_growth,
         "origin": loss.origin.as_ref().map(|by| json!({"name": by.name, "pid": by.pid, "tid": by.tid})),
+        "stack": stack,
     })
 }

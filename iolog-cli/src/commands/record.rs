@@ -5,13 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::{ArgGroup, Args};
+use clap::{ArgGroup, Args, ValueEnum};
 use iolog::{
     Compression, Disk, Error, ExitStatus, FileDisk, Fingerprint, Logger, LoggerBuilder, Mode,
-    Payload, Result, WhenFull,
+    Payload, RegisterMask, Result, WhenFull,
 };
-use iolog_capture::{FrontEnd, Notice, Recorder};
-use iolog_formats::{Image, OutputFile};
+use iolog_capture::{FrontEnd, Notice, Recorder, TraceOptions};
+use iolog_formats::{Image, ImageFormat, OutputFile};
 
 use super::Status;
 use crate::args::ImageArgs;
@@ -20,8 +20,9 @@ use crate::units::parse_size;
 use crate::{console, signals};
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("front").args(["socket", "listen", "mount"]))]
-#[command(group = ArgGroup::new("reach").args(["socket", "listen", "mount", "command"]).multiple(true).required(true))]
+#[command(group = ArgGroup::new("front").args(["socket", "listen", "mount", "pid", "trace"]))]
+#[command(group = ArgGroup::new("traced").args(["pid", "trace"]).conflicts_with("read_only"))]
+#[command(group = ArgGroup::new("reach").args(["socket", "listen", "mount", "pid", "command"]).multiple(true).required(true))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     image: ImageArgs,
@@ -57,6 +58,12 @@ pub(crate) struct Arguments {
     /// Log hole punches as discards, which is what they are when a loop device sends them
     #[arg(long, requires = "mount", help_heading = "Front end")]
     punch_as_discard: bool,
+    /// Trace this running process and its descendants, until Ctrl-C lets them run on
+    #[arg(long, conflicts_with = "command", help_heading = "Front end")]
+    pid: Option<u32>,
+    /// Trace the command, which uses the image's own path
+    #[arg(long, requires = "command", help_heading = "Front end")]
+    trace: bool,
     /// Listen here for `iolog mark --control PATH`
     #[arg(long, value_name = "PATH", help_heading = "Front end")]
     control: Option<PathBuf>,
@@ -67,6 +74,18 @@ pub(crate) struct Arguments {
     /// What to keep of writes: none, digest or data
     #[arg(long, value_name = "LEVEL", default_value_t = Payload::Data, help_heading = "Log")]
     writes: Payload,
+    /// What else to keep of each traced request
+    #[arg(
+        long,
+        value_name = "WHAT",
+        value_delimiter = ',',
+        requires = "traced",
+        help_heading = "Log"
+    )]
+    sample: Vec<Sample>,
+    /// Which registers to sample: names such as rip,rsp or a mask [default: the general ones]
+    #[arg(long, value_name = "MASK", requires = "traced", help_heading = "Log")]
+    regs: Option<RegisterMask>,
     /// When events reach the file: direct, memory, background or ring
     #[arg(long, default_value_t = Mode::Background, help_heading = "Log")]
     mode: Mode,
@@ -90,6 +109,14 @@ pub(crate) struct Arguments {
     command: CommandArgs,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Sample {
+    /// The registers that --regs chooses
+    Regs,
+    /// The call stack, for blame, lint, crash and stats --by site
+    Stack,
+}
+
 fn parse_address(text: &str) -> Result<SocketAddr, String> {
     if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
         return Ok(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
@@ -99,7 +126,19 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 impl Arguments {
+    fn is_traced(&self) -> bool {
+        self.trace || self.pid.is_some()
+    }
+
     fn front_end(&self) -> FrontEnd {
+        if self.is_traced() {
+            let usual = self.sample.contains(&Sample::Regs).then_some(RegisterMask::GENERAL);
+            let options = TraceOptions::new(&self.image.image)
+                .attach(self.pid)
+                .stacks(self.sample.contains(&Sample::Stack))
+                .registers(self.regs.or(usual).unwrap_or_default());
+            return FrontEnd::Trace(options);
+        }
         match (self.socket.clone(), self.listen, self.mount.clone()) {
             (Some(path), ..) => FrontEnd::Socket(path),
             (_, Some(address), _) => FrontEnd::Listen { address, allow_remote: self.allow_remote },
@@ -135,6 +174,15 @@ impl Arguments {
     fn open_image(&self) -> Result<Image> {
         let (options, name) = (self.image.options().read_only(self.read_only), &self.image.image);
         let image = match self.size {
+            _ if self.is_traced() && name.exists() => self.open_traced()?,
+            Some(size_bytes) if self.is_traced() => {
+                options.create(name, size_bytes)?.close()?;
+                return self.open_traced();
+            }
+            _ if self.is_traced() && options.exists(name) => {
+                return Err(Error::refused("only a file or a block device can be traced")
+                    .at(name.display()));
+            }
             _ if options.exists(name) => options.open(name)?,
             Some(size_bytes) => options.create(name, size_bytes)?,
             None => {
@@ -157,6 +205,20 @@ impl Arguments {
         }
         Ok(image)
     }
+
+    /// Without a lock, since it is the program's to use, and as the bytes that its calls name.
+    fn open_traced(&self) -> Result<Image> {
+        let (options, name) = (self.image.options().read_only(true), &self.image.image);
+        if options.open(name).map_or(true, |image| image.as_file().is_none()) {
+            let image = options.format(Some(ImageFormat::Raw)).open(name)?;
+            console::tell(
+                "warning",
+                "the log will be of the file's own bytes and not of the disk that they describe; replay it onto a .raw name",
+            );
+            return Ok(image);
+        }
+        options.open(name)
+    }
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
@@ -167,7 +229,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     arguments.command.check_program()?;
     let outputs = || [Some(log), arguments.save_base.as_ref()].into_iter().flatten();
     outputs().try_for_each(|output| OutputFile::check_name(output, arguments.force, image_name))?;
-    let hear = move |notice: Notice<'_>| tell(&notice, has_command);
+    let pid = arguments.pid;
+    let hear = move |notice: Notice<'_>| tell(&notice, has_command, pid);
     let recorder = Recorder::new(arguments.front_end(), arguments.control.as_deref(), hear)?
         .read_only(arguments.read_only);
 
@@ -187,7 +250,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
 
     let logger = builder.disk_size_bytes(image.size_bytes()).create(log)?;
     // Only now, since opening a named pipe can wait, and Ctrl-C must end that.
-    signals::give_orders(recorder.orders(), has_command)?;
+    signals::give_orders(recorder.orders(), has_command, arguments.is_traced())?;
 
     let launch = |disk: &Path| arguments.command.for_path(disk);
     let ended = recorder.run(image.clone(), &logger, has_command.then_some(&launch));
@@ -204,18 +267,24 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     })
 }
 
-fn tell(notice: &Notice<'_>, has_command: bool) {
+fn tell(notice: &Notice<'_>, has_command: bool, pid: Option<u32>) {
     match notice {
         Notice::Ready(address) if !has_command => {
             // It is the result that a script waits for. If nobody reads it, the disk is served all the same.
             let _ = writeln!(std::io::stdout(), "{}", address.display());
-            console::tell("ready", "Ctrl-C closes the log");
+            let attached = pid.map(|pid| format!("attached to process {pid}; "));
+            console::tell(
+                "ready",
+                format_args!("{}Ctrl-C closes the log", attached.unwrap_or_default()),
+            );
         }
+        Notice::Ended(exit) => console::tell("ended", exit),
+        Notice::Detached => console::tell("detached", "the process runs on"),
         Notice::Saved(path) => console::tell("saved", path.display()),
         Notice::Warning(warning) => console::tell("warning", warning),
         Notice::LogFailed(error) => console::tell(
             "error",
-            format_args!("{error}; the disk is still served, but the log is incomplete"),
+            format_args!("{error}; the program runs on, but the log is incomplete"),
         ),
         _ => {}
     }

@@ -14,8 +14,8 @@ use crate::units::{bytes, time};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// Also give the figures of each queue, process or mark
-    #[arg(long, alias = "group-by", value_name = "queue|process|mark")]
+    /// Also give the figures of each queue, process, mark, call site or whole call stack
+    #[arg(long, alias = "group-by", value_name = "queue|process|mark|site|stack")]
     by: Option<GroupBy>,
     #[command(flatten)]
     window: WindowArgs,

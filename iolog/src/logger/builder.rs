@@ -34,6 +34,8 @@ pub struct LoggerBuilder {
     pub(super) overwrite: bool,
     pub(super) save_on_failure: bool,
     pub(super) rotation: Option<Limits>,
+    #[cfg(all(feature = "stacks", target_os = "linux"))]
+    pub(super) takes_stacks: bool,
 }
 
 impl LoggerBuilder {
@@ -46,6 +48,8 @@ impl LoggerBuilder {
             overwrite: false,
             save_on_failure: false,
             rotation: None,
+            #[cfg(all(feature = "stacks", target_os = "linux"))]
+            takes_stacks: false,
         }
     }
 
@@ -136,6 +140,14 @@ impl LoggerBuilder {
     /// [`Segments`](crate::Segments) reads them as one log, and each is also a log by itself.
     pub fn rotate(mut self, segment_bytes: u64, keep: usize) -> Self {
         self.rotation = Some(Limits { segment_bytes, keep });
+        self
+    }
+
+    /// Attaches the caller's stack to each request, which takes some microseconds. It needs the
+    /// `stacks` feature, and Linux.
+    #[cfg(all(feature = "stacks", target_os = "linux"))]
+    pub fn stacks(mut self, takes_stacks: bool) -> Self {
+        self.takes_stacks = takes_stacks;
         self
     }
 

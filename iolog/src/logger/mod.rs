@@ -3,16 +3,19 @@
 mod builder;
 mod log_file;
 mod output;
+#[cfg(all(feature = "stacks", target_os = "linux"))]
+mod own_stack;
 mod request;
 mod ring;
 mod rotation;
 mod shared;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use builder::{LoggerBuilder, WhenFull};
 use output::Output;
@@ -23,8 +26,8 @@ use shared::Shared;
 use crate::carried::Change;
 use crate::native::Stored;
 use crate::{
-    Body, Complete, Context, Errno, Error, Event, Exit, Extent, Header, Mode, Op, OpKind, Payload,
-    Result, limits,
+    Body, Complete, Content, Context, Errno, Error, Event, Exit, Extent, Frame, Header, Mode, Op,
+    OpKind, Payload, Registers, Result, Stack, Start, limits,
 };
 
 /// Records the start and the completion of requests. Clones share one log, from any thread.
@@ -40,6 +43,10 @@ struct Handle {
     shared: Arc<Shared>,
     /// Tells this logger's tokens from another's.
     nonce: u32,
+    /// The last id given to a stack, and the stacks that are in the log already.
+    stacks: Mutex<(u32, HashMap<Vec<Frame>, u32>)>,
+    #[cfg(all(feature = "stacks", target_os = "linux"))]
+    own_stack: own_stack::OwnStack,
 }
 
 impl Drop for Handle {
@@ -69,7 +76,13 @@ impl Logger {
                 .name("iolog-writer".into())
                 .spawn(move || shared.write_in_background())?;
         }
-        Ok(Self(Arc::new(Handle { shared, nonce: RandomState::new().hash_one(0) as u32 })))
+        Ok(Self(Arc::new(Handle {
+            shared,
+            nonce: RandomState::new().hash_one(0) as u32,
+            stacks: Mutex::default(),
+            #[cfg(all(feature = "stacks", target_os = "linux"))]
+            own_stack: Default::default(),
+        })))
     }
 
     /// The settings, as a reader of the log will see them.
@@ -84,6 +97,50 @@ impl Logger {
     /// large is left out. Both keep an error.
     #[inline]
     pub fn start(&self, request: Request<'_>) -> Token {
+        #[cfg(all(feature = "stacks", target_os = "linux"))]
+        if self.0.shared.settings.takes_stacks {
+            return self.start_sampled(request, &self.0.own_stack.take(), Registers::default());
+        }
+        self.log_start(request, None, Registers::default())
+    }
+
+    /// Like [`start`](Self::start), with the call stack and the registers of whoever issued the
+    /// request. Either may be empty. A stack is stored once, however many requests have it, and
+    /// loses any frames past [the limit](limits::STACK_FRAMES).
+    pub fn start_sampled(
+        &self,
+        request: Request<'_>,
+        stack: &[Frame],
+        registers: Registers<'_>,
+    ) -> Token {
+        let frames = &stack[..stack.len().min(limits::STACK_FRAMES as usize)];
+        self.log_start(request, (!frames.is_empty()).then(|| self.stack_id(frames)), registers)
+    }
+
+    fn stack_id(&self, frames: &[Frame]) -> u32 {
+        // Held until the stack is in the log, so that no start names it before.
+        let (last_id, ids) = &mut *self.0.stacks.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&id) = ids.get(frames) {
+            return id;
+        }
+        // Half, so that an id which another thread is about to use stays among the live ones.
+        if ids.len() as u64 >= limits::LIVE_STACKS / 2 {
+            ids.clear();
+        }
+        *last_id = last_id.wrapping_add(1);
+        let stack = Stack::new(*last_id, frames.to_vec());
+        self.record(Body::Stack(&stack));
+        ids.insert(stack.frames, stack.id);
+        stack.id
+    }
+
+    #[inline(always)]
+    fn log_start(
+        &self,
+        request: Request<'_>,
+        stack: Option<u32>,
+        registers: Registers<'_>,
+    ) -> Token {
         let (shared, Request { op, flags, data }) = (&self.0.shared, &request);
         let offset_bytes = match op {
             Op::Resize { size_bytes } => *size_bytes,
@@ -107,7 +164,8 @@ impl Logger {
             has_room.then(|| {
                 state.last_id += 1;
                 state.open_requests += 1;
-                state.frame.start(Some(time_ns), state.last_id, op, *flags, payload);
+                let start = Start::new(state.last_id, *op, *flags, Content::None);
+                state.frame.start(Some(time_ns), &Start { stack, registers, ..start }, payload);
                 state.last_id
             })
         });
@@ -219,6 +277,11 @@ impl Logger {
         context.id
     }
 
+    /// Logs a context again under its id, as when its process has run another program.
+    pub fn renew_context(&self, context: &Context) {
+        self.record(Body::Context(context));
+    }
+
     /// Logs the end of a recorded process.
     pub fn exit(&self, exit: Exit) {
         self.record(Body::Exit(exit));
@@ -230,7 +293,7 @@ impl Logger {
     }
 
     fn record(&self, body: Body<'_>) {
-        // Later requests name a context, so it is kept even without room.
+        // Later requests name a context or a stack, so it is kept even without room.
         let needs_room = matches!(body, Body::Mark(_));
         self.0.shared.log(|state, time_ns, has_room| {
             (has_room || !needs_room).then_some(())?;

@@ -1,10 +1,10 @@
 //! Turns the two sections of a frame back into events.
 
 use super::varint::{take, take_bytes, unzigzag};
-use super::{field, needs_later_release, pairs, tags};
+use super::{field, needs_later_release, pairs, samples, tags};
 use crate::{
     Body, Complete, Content, Context, Errno, Error, Event, Exit, ExitStatus, Extent, Flags, Gap,
-    Op, Result, Start, Unknown, limits,
+    Op, Result, Stack, Start, Unknown, limits,
 };
 
 /// Where in a frame the next event lies. Decoding with a copy is a peek.
@@ -24,6 +24,8 @@ pub(super) struct Scratch {
     digests: Vec<u64>,
     zeros: Vec<u8>,
     context: Context,
+    stack: Stack,
+    registers: Vec<u64>,
 }
 
 /// The optional fields that this release knows, by bit.
@@ -49,10 +51,10 @@ impl Cursor {
             self.previous_time_ns = self.previous_time_ns.wrapping_add(unzigzag(take(input)?));
             time_ns = Some(self.previous_time_ns);
         }
-        let fields =
-            if tag & tags::HAS_FIELDS == 0 { Fields::default() } else { take_fields(input)? };
+        let (fields, register_bytes) =
+            if tag & tags::HAS_FIELDS == 0 { Default::default() } else { take_fields(input)? };
         let get = |bit: u32| fields[bit as usize];
-        let Scratch { ranges, digests, zeros, context } = scratch;
+        let Scratch { ranges, digests, zeros, context, stack, registers } = scratch;
         let content = match get(tags::PAYLOAD).zip(payloads) {
             Some((described, payloads)) => self.content(described, payloads, digests, zeros)?,
             None => Content::None,
@@ -67,7 +69,7 @@ impl Cursor {
                 content,
                 start: None,
             }),
-            tags::RECORD => take_record(input, context)?,
+            tags::RECORD => take_record(input, context, stack)?,
             kind => {
                 let hints = get(tags::START_HINTS).unwrap_or(0);
                 let flags = Flags {
@@ -80,7 +82,12 @@ impl Cursor {
                 let op = take_op(input, kind, hints & tags::HINT_MAY_UNMAP != 0, ranges)?;
                 self.previous_id =
                     self.previous_id.wrapping_add(get(tags::START_ID).map_or(1, unzigzag));
-                Body::Start(Start::new(self.previous_id, op, flags, content))
+                let mut start = Start::new(self.previous_id, op, flags, content);
+                start.stack = get(tags::START_STACK).map(narrow).transpose()?;
+                if let Some(bytes) = register_bytes {
+                    start.registers = samples::decode_registers(bytes, registers)?;
+                }
+                Body::Start(start)
             }
         };
         self.event_at = events.len() - input.len();
@@ -126,9 +133,10 @@ impl Cursor {
     }
 }
 
+/// Also gives the bytes of the one known field that has any.
 #[inline]
-fn take_fields(input: &mut &[u8]) -> Result<Fields> {
-    let (mut fields, mut mask) = (Fields::default(), take(input)?);
+fn take_fields<'a>(input: &mut &'a [u8]) -> Result<(Fields, Option<&'a [u8]>)> {
+    let (mut fields, mut register_bytes, mut mask) = (Fields::default(), None, take(input)?);
     if mask >> tags::FIRST_REQUIRED_FIELD != 0 {
         return Err(needs_later_release("a field of an event"));
     }
@@ -137,11 +145,14 @@ fn take_fields(input: &mut &[u8]) -> Result<Fields> {
         if let Some(known) = fields.get_mut(bit as usize) {
             *known = Some(value);
         } else if bit >= tags::FIRST_BYTES_FIELD {
-            take_bytes(input, value)?;
+            let bytes = take_bytes(input, value)?;
+            if bit == tags::START_REGISTERS {
+                register_bytes = Some(bytes);
+            }
         }
         mask &= mask - 1;
     }
-    Ok(fields)
+    Ok((fields, register_bytes))
 }
 
 #[inline(always)]
@@ -180,7 +191,11 @@ fn take_extent(input: &mut &[u8], unit: u8) -> Result<Extent> {
     Ok(Extent::new(offset << shift, length << shift))
 }
 
-fn take_record<'a>(input: &mut &'a [u8], context: &'a mut Context) -> Result<Body<'a>> {
+fn take_record<'a>(
+    input: &mut &'a [u8],
+    context: &'a mut Context,
+    stack: &'a mut Stack,
+) -> Result<Body<'a>> {
     let (record_type, length) = (take(input)?, take(input)?);
     pairs::check_size(length)?;
     let data = &mut take_bytes(input, length)?;
@@ -192,6 +207,10 @@ fn take_record<'a>(input: &mut &'a [u8], context: &'a mut Context) -> Result<Bod
         tags::CONTEXT => {
             *context = pairs::decode_context(data)?;
             Body::Context(context)
+        }
+        tags::STACK => {
+            *stack = samples::decode_stack(data)?;
+            Body::Stack(stack)
         }
         tags::EXIT => {
             let (pid, how, value) = (narrow(take(data)?)?, take(data)?, narrow(take(data)?)?);

@@ -4,9 +4,9 @@ use std::io::IoSlice;
 
 use super::index::{Summary, mark_bits};
 use super::varint::{put, zigzag};
-use super::{pairs, tags};
+use super::{pairs, samples, tags};
 use crate::carried::Change;
-use crate::{Body, Complete, Content, Error, Event, ExitStatus, Extent, Flags, Op, Result};
+use crate::{Body, Complete, Content, Error, Event, ExitStatus, Extent, Op, Result, Start};
 
 /// A frame is full when its events or both sections together reach these sizes.
 const FULL_EVENT_BYTES: usize = 64 << 10;
@@ -87,7 +87,7 @@ impl FrameBuilder {
             bytes
         };
         match &event.body {
-            Body::Start(start) => self.start(time_ns, start.id, &start.op, start.flags, payload),
+            Body::Start(start) => self.start(time_ns, start, payload),
             Body::Complete(complete) => self.complete(time_ns, complete, payload),
             Body::Mark(name) => {
                 self.summary.totals.marks += 1;
@@ -101,6 +101,11 @@ impl FrameBuilder {
             Body::Context(context) => {
                 self.record(time_ns, tags::CONTEXT, &pairs::encode_context(context)?);
             }
+            Body::Stack(stack) => {
+                let bytes = samples::encode_stack(stack);
+                pairs::check_size(bytes.len() as u64)?;
+                self.record(time_ns, tags::STACK, &bytes);
+            }
             Body::Exit(exit) => {
                 let (how, value) = match exit.status {
                     ExitStatus::Code(code) => (tags::EXIT_CODE, code),
@@ -112,7 +117,7 @@ impl FrameBuilder {
             Body::Unknown(unknown) => {
                 let record_type = unknown.record_type;
                 if record_type % 2 == 1
-                    || matches!(record_type, tags::MARK | tags::CONTEXT | tags::EXIT)
+                    || matches!(record_type, tags::MARK | tags::CONTEXT | tags::EXIT | tags::STACK)
                 {
                     let message = format_args!("{record_type} is not a free, optional record type");
                     return Err(Error::invalid(message));
@@ -125,15 +130,12 @@ impl FrameBuilder {
         Ok(())
     }
 
+    /// `payload` stands for the start's own content.
     #[inline(always)]
-    pub(crate) fn start(
-        &mut self,
-        time_ns: Option<u64>,
-        id: u64,
-        op: &Op<'_>,
-        flags: Flags,
-        payload: Stored<'_>,
-    ) {
+    pub(crate) fn start(&mut self, time_ns: Option<u64>, start: &Start<'_>, payload: Stored<'_>) {
+        let (id, op, flags) = (start.id, &start.op, start.flags);
+        let registers =
+            (!start.registers.is_empty()).then(|| samples::encode_registers(start.registers));
         let may_unmap = matches!(op, Op::WriteZeroes { may_unmap: true, .. });
         let hints = (u64::from(may_unmap) * tags::HINT_MAY_UNMAP)
             | (u64::from(flags.writeback) * tags::HINT_WRITEBACK);
@@ -146,6 +148,8 @@ impl FrameBuilder {
             (tags::START_ORIGIN, flags.origin.map(u64::from)),
             (tags::PAYLOAD, self.payload(payload)),
             (tags::START_HINTS, (hints != 0).then_some(hints)),
+            (tags::START_STACK, start.stack.map(u64::from)),
+            (tags::START_REGISTERS, registers.as_ref().map(|bytes| bytes.len() as u64)),
         ];
         let (kind, shift) = match op {
             Op::Read(extent) => in_largest_unit(tags::READ, *extent),
@@ -158,6 +162,9 @@ impl FrameBuilder {
         let tag =
             kind | (u8::from(flags.asynchronous) * tags::ASYNC) | (u8::from(flags.fua) * tags::FUA);
         self.begin(tag, time_ns, fields);
+        if let Some(bytes) = &registers {
+            self.events.extend_from_slice(bytes);
+        }
         match op {
             Op::Discard(ranges) => put(&mut self.events, ranges.len() as u64),
             Op::Resize { size_bytes } => put(&mut self.events, *size_bytes),

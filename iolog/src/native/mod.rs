@@ -9,6 +9,7 @@ mod frames_out;
 mod index;
 mod pairs;
 mod reader;
+mod samples;
 mod section;
 pub(crate) mod segments;
 mod tags;

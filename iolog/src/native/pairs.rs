@@ -3,11 +3,13 @@
 use bincode::config::Config;
 use serde::Serialize;
 
-use crate::{Context, Error, Result, limits};
+use crate::{Context, Error, Mapping, Module, Result, limits};
 
 /// bincode charges eight bytes for each length it reads, however short, so its limit must be
 /// above ours for every list within ours to pass.
 const BINCODE_LIMIT_BYTES: usize = 10 * limits::METADATA_BYTES as usize;
+
+const MAPPING_KEY: &str = "iolog.mapping";
 
 fn config() -> impl Config {
     bincode::config::standard().with_limit::<BINCODE_LIMIT_BYTES>()
@@ -43,12 +45,33 @@ pub(super) fn encode_context(context: &Context) -> Result<Vec<u8>> {
         ("name", context.name.clone()),
         ("abi", context.abi.clone()),
     ];
-    if let Some((key, _)) = context.extra.iter().find(|pair| own.iter().any(|o| o.0 == pair.0)) {
+    let is_own = |key: &str| key == MAPPING_KEY || own.iter().any(|pair| pair.0 == key);
+    if let Some((key, _)) = context.extra.iter().find(|pair| is_own(&pair.0)) {
         return Err(Error::invalid(format_args!("{key:?} cannot be an extra key of a context")));
     }
     let own = own.iter().filter_map(|(key, value)| Some((*key, value.as_deref()?)));
     let extra = context.extra.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-    encode(&own.chain(extra).collect::<Vec<_>>())
+    let mappings = context.mappings.iter().map(mapping_text).collect::<Result<Vec<_>>>()?;
+    let mappings = mappings.iter().map(|text| (MAPPING_KEY, text.as_str()));
+    encode(&own.chain(mappings).chain(extra).collect::<Vec<_>>())
+}
+
+fn mapping_text(mapping: &Mapping) -> Result<String> {
+    let Mapping { address, length_bytes, module_address, module } = mapping;
+    let (build_id, path) = (module.build_id.as_deref().unwrap_or_default(), &module.path);
+    if build_id.contains(' ') {
+        return Err(Error::invalid(format_args!("the build id {build_id:?} has a space")));
+    }
+    Ok(format!("{address:x} {length_bytes:x} {module_address:x} {build_id} {path}"))
+}
+
+fn parse_mapping(text: &str) -> Option<Mapping> {
+    let mut words = text.splitn(5, ' ');
+    let mut number = || u64::from_str_radix(words.next()?, 16).ok();
+    let (address, length_bytes, module_address) = (number()?, number()?, number()?);
+    let build_id = Some(words.next()?.to_owned()).filter(|id| !id.is_empty());
+    let module = Module::new(words.next()?, build_id);
+    Some(Mapping::new(address, length_bytes, module_address, module.into()))
 }
 
 pub(super) fn decode_context(bytes: &[u8]) -> Result<Context> {
@@ -62,6 +85,10 @@ pub(super) fn decode_context(bytes: &[u8]) -> Result<Context> {
             "tid" => context.tid = Some(number()?),
             "name" => context.name = Some(value),
             "abi" => context.abi = Some(value),
+            MAPPING_KEY => context.mappings.push(
+                parse_mapping(&value)
+                    .ok_or_else(|| Error::damaged("a context has a bad mapping"))?,
+            ),
             _ => context.extra.push((key, value)),
         }
     }

@@ -27,7 +27,10 @@ pub(super) const COMPLETE_TRANSFERRED: u32 = 1;
 pub(super) const COMPLETE_FOREIGN: u32 = 2;
 pub(super) const PAYLOAD: u32 = 3;
 pub(super) const START_HINTS: u32 = 4;
-pub(super) const KNOWN_FIELDS: usize = 5;
+pub(super) const START_STACK: u32 = 5;
+/// How many of the fields that are one number are known.
+pub(super) const KNOWN_FIELDS: usize = 6;
+pub(super) const START_REGISTERS: u32 = 24;
 pub(super) const FIRST_BYTES_FIELD: u32 = 24;
 pub(super) const FIRST_REQUIRED_FIELD: u32 = 48;
 
@@ -44,6 +47,7 @@ pub(super) const GAP: u64 = 1;
 pub(super) const MARK: u64 = 2;
 pub(super) const CONTEXT: u64 = 4;
 pub(super) const EXIT: u64 = 6;
+pub(super) const STACK: u64 = 8;
 
 pub(super) const EXIT_UNKNOWN: u64 = 0;
 pub(super) const EXIT_CODE: u64 = 1;

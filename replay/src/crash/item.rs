@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use iolog::{Context, Extent, OpKind, Promise, RangeMap};
+use iolog::{Context, Extent, OpKind, Promise, RangeMap, Stack};
 
 use super::layer::Bytes;
 
@@ -28,6 +28,7 @@ pub(super) struct Item {
     /// All that the request named.
     pub(super) span: Extent,
     pub(super) origin: Option<Arc<Context>>,
+    pub(super) stack: Option<Arc<Stack>>,
     /// Event numbers.
     pub(super) started: u64,
     pub(super) completed: u64,

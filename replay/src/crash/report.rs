@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use iolog::{Context, Extent, OpKind};
+use iolog::{Context, Extent, OpKind, Stack};
 
 use super::image::{Case, Crash};
 use super::item::Item;
@@ -87,6 +87,8 @@ pub struct Loss {
     pub is_growth: bool,
     /// Who asked.
     pub origin: Option<Context>,
+    /// The code that asked. `iolog_analysis::Symbols` gives it names.
+    pub stack: Option<Stack>,
 }
 
 impl Cause {
@@ -139,6 +141,7 @@ fn losses(case: &Case) -> Vec<Loss> {
                 torn: if lost.contains(&false) { runs } else { Vec::new() },
                 is_growth: !item.is_paint() && item.op != OpKind::Resize,
                 origin: item.origin.as_deref().cloned(),
+                stack: item.stack.as_deref().cloned(),
             };
             // A write that loses both its growth and its bytes is listed once.
             list.pop_if(|last| {

@@ -50,7 +50,8 @@ impl Survey {
                 Body::Gap(_) => {
                     return Err(Error::refused(format_args!(
                         "the log has a gap at event {number}, so what the disk held is unknown; \
-                         record without a ring and without dropping events"
+                         record without a ring, without dropping events, and with --mount if \
+                         tracing could not see all"
                     )));
                 }
                 Body::Start(start) => {

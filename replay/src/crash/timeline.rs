@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use iolog::{
     Body, Content, Context, Durability, Error, Event, Extent, Op, OpKind, Promise, RangeMap,
-    Result, Source, Start,
+    Result, Source, Stack, StackTable, Start,
 };
 
 use super::fold::fold;
@@ -28,6 +28,7 @@ pub(super) struct Timeline {
     /// The size that the program has been told of.
     size_bytes: u64,
     contexts: HashMap<u32, Arc<Context>>,
+    stacks: StackTable<Arc<Stack>>,
 }
 
 impl Timeline {
@@ -41,6 +42,7 @@ impl Timeline {
             discards_are_zeroes,
             durability: Durability::new(discards_are_zeroes),
             contexts: HashMap::new(),
+            stacks: StackTable::default(),
         }
     }
 
@@ -113,6 +115,8 @@ impl Timeline {
             Body::Context(context) => {
                 self.contexts.insert(context.id, Arc::new((*context).clone()));
             }
+            Body::Stack(stack) => self.stacks.insert(stack.id, Arc::new((*stack).clone())),
+            Body::Exit(exit) => self.contexts.retain(|_, context| context.pid != Some(exit.pid)),
             _ => {}
         }
     }
@@ -130,11 +134,13 @@ impl Timeline {
             (_, None) => return,
         };
         let origin = start.flags.origin.and_then(|id| self.contexts.get(&id));
+        let stack = self.stacks.get(start.stack);
         let item = |effect, is_dormant| Item {
             id: start.id,
             op: start.op.kind(),
             span,
             origin: origin.cloned(),
+            stack: stack.cloned(),
             started: number,
             completed: OPEN,
             promise: Promise::Never,

@@ -61,6 +61,7 @@ impl Candidate {
         let chosen = |item: &usize| Some((*choices.get(item)?, original.items[*item].request()?));
         let origins: HashSet<_> =
             choices.keys().filter_map(|item| chosen(item)?.1.flags.origin).collect();
+        let stacks: HashSet<_> = choices.keys().filter_map(|item| chosen(item)?.1.stack).collect();
         let (mut writer, mut writers) =
             (Writer::new(Vec::new(), &original.header)?, Writers::new(&original.header));
         let (mut certainty, mut open) = (Certainty::new(true), HashMap::new());
@@ -88,7 +89,9 @@ impl Candidate {
                         (Action::Write(..), Kept::Digests(digests)) => Content::Digests(digests),
                         _ => Content::None,
                     };
-                    Body::Start(Start::new(request.id, op, request.flags, content))
+                    let mut start = Start::new(request.id, op, request.flags, content);
+                    start.stack = request.stack;
+                    Body::Start(start)
                 }
                 Line::Complete(item) => {
                     let Some(((choice, request), mut complete)) =
@@ -133,6 +136,8 @@ impl Candidate {
                 },
                 Line::Context(context) if !origins.contains(&context.id) => continue,
                 Line::Context(context) => Body::Context(context),
+                Line::Stack(stack) if !stacks.contains(&stack.id) => continue,
+                Line::Stack(stack) => Body::Stack(stack),
                 // It stays, because reads after it may be of bytes that the log cannot account for.
                 Line::Gap(gap) => {
                     certainty.forget(number);

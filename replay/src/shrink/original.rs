@@ -29,6 +29,7 @@ pub(super) struct Request {
     pub(super) id: u64,
     pub(super) action: Action,
     pub(super) flags: Flags,
+    pub(super) stack: Option<u32>,
     /// Without its payload.
     pub(super) completion: Option<Complete<'static>>,
     pub(super) payload: Kept,
@@ -74,6 +75,7 @@ pub(super) enum Line {
     Mark(usize),
     Gap(Gap),
     Context(Context),
+    Stack(iolog::Stack),
     Exit(Exit),
 }
 
@@ -167,6 +169,7 @@ impl Loader {
                     id: start.id,
                     action: Action::of(&start.op),
                     flags: start.flags,
+                    stack: start.stack,
                     completion: None,
                     payload: Kept::of(start.content),
                     did_fit: self.writers.start(&start.op),
@@ -185,6 +188,7 @@ impl Loader {
                 Line::Gap(gap)
             }
             Body::Context(context) => Line::Context(context.clone()),
+            Body::Stack(stack) => Line::Stack(stack.clone()),
             Body::Exit(exit) => Line::Exit(exit),
             _ => return Ok(None),
         }))

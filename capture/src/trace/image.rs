@@ -1,0 +1,104 @@
+//! The file or device that is being watched.
+
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use iolog::modules::Region;
+use iolog::{Error, Result};
+
+use super::descriptors::{Description, Identity};
+use super::status;
+use super::sys::Tid;
+
+/// A file's size and the time of its last change.
+type Stamp = Option<(u64, i64, i64)>;
+
+pub(super) struct Image {
+    /// Held open, so that no other file can get its inode.
+    file: File,
+    path: PathBuf,
+    pub(super) identity: Identity,
+    /// Taken when no change that we know of was in flight.
+    stamp: Stamp,
+    /// Known changes in flight.
+    changes: u64,
+}
+
+impl Image {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let (path, identity) = (fs::canonicalize(path)?, Identity::of_path(path));
+            if !matches!(identity, Identity::File { .. } | Identity::Device(_)) {
+                return Err(Error::refused("only a file or a block device can be traced"));
+            }
+            let mut image =
+                Self { file: File::open(&path)?, path, identity, stamp: None, changes: 0 };
+            image.stamp = image.stamp_now();
+            Ok(image)
+        };
+        open().map_err(|error| error.at(path.display()))
+    }
+
+    pub(super) fn is_device(&self) -> bool {
+        matches!(self.identity, Identity::Device(_))
+    }
+
+    pub(super) fn folder(&self) -> Option<&Path> {
+        self.path.parent().filter(|_| !self.is_device())
+    }
+
+    pub(super) fn size_bytes(&self) -> std::io::Result<u64> {
+        (&self.file).seek(SeekFrom::End(0))
+    }
+
+    /// A device's node does not show writes.
+    fn stamp_now(&self) -> Stamp {
+        let metadata = (!self.is_device()).then(|| self.file.metadata().ok())??;
+        Some((metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+    }
+
+    pub(super) fn change_begins(&mut self) {
+        self.changes += 1;
+    }
+
+    pub(super) fn change_ends(&mut self) {
+        self.changes -= 1;
+        if self.changes == 0 {
+            self.stamp = self.stamp_now();
+        }
+    }
+
+    /// Whether it has visibly changed since we last knew of a change. Each change is told once.
+    pub(super) fn has_changed_unseen(&mut self) -> bool {
+        self.changes == 0 && {
+            let now = self.stamp_now();
+            std::mem::replace(&mut self.stamp, now) != now
+        }
+    }
+
+    /// Whether its name now leads to another file, or to none.
+    pub(super) fn is_replaced(&self) -> bool {
+        Identity::of_path(&self.path) != self.identity
+    }
+
+    /// On Btrfs and overlays, the list of mappings has another device than `stat` gives.
+    pub(super) fn backs(&self, tid: Tid, region: &Region) -> bool {
+        let (device, inode) = (rustix::fs::makedev(region.device.0, region.device.1), region.inode);
+        self.identity == Identity::File { device, inode }
+            || Identity::of_path(&region.path_in(&status::folder(tid))) == self.identity
+    }
+
+    /// The processes that have it open for writing, of those that we may look at.
+    pub(super) fn writers(&self) -> impl Iterator<Item = Tid> {
+        status::numbers_in("/proc".into()).filter(|&pid| {
+            let folder = status::folder(pid).join("fd");
+            status::numbers_in(folder.clone()).any(|fd| {
+                Identity::of_path(&folder.join(fd.to_string())) == self.identity
+                    && Description::parse(&status::read(pid, &format!("fdinfo/{fd}")))
+                        .is_some_and(|open| open.flags & libc::O_ACCMODE != libc::O_RDONLY)
+            })
+        })
+    }
+}

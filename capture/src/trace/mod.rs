@@ -1,0 +1,161 @@
+//! Records a program through ptrace, while it uses the image by its real path.
+//!
+//! The kernel ties a tracee to the thread that seized it, so one thread does all the tracing. Its
+//! end is the detach: the kernel then lets every tracee go without interrupting a call, just as it
+//! does when the recorder is killed.
+
+mod aio;
+mod attach;
+mod call;
+mod claims;
+mod descriptors;
+mod filter;
+mod image;
+mod launch;
+mod ledger;
+mod neighbours;
+mod options;
+mod plan;
+mod planner;
+mod processes;
+mod session;
+mod status;
+mod sys;
+mod traffic;
+mod unseen;
+mod unwind;
+mod uring;
+mod x86_64;
+
+use std::collections::BTreeSet;
+use std::io::PipeWriter;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use iolog::{Error, Exit, Logger, Result};
+pub use options::TraceOptions;
+use session::Session;
+use sys::Tid;
+use x86_64 as arch;
+
+use crate::recorder::{Hear, Watch};
+use crate::sync::lock;
+use crate::{Notice, Order};
+
+/// What the tracing thread is given once there is a log.
+struct Work {
+    logger: Logger,
+    hear: Hear,
+    command: Option<Command>,
+}
+
+/// Whom a signal for the command goes to.
+#[derive(Default)]
+struct Living {
+    first: Option<Tid>,
+    all: BTreeSet<Tid>,
+}
+
+pub(crate) struct Tracer {
+    image: PathBuf,
+    is_attached: bool,
+    living: Arc<Mutex<Living>>,
+    /// Dropping it asks an attached tracer to leave.
+    doorbell: Option<PipeWriter>,
+    work: Option<mpsc::Sender<Work>>,
+    thread: Option<JoinHandle<Result<Option<Exit>>>>,
+    tid: Tid,
+}
+
+impl Tracer {
+    /// Returns once a process to attach to stands still.
+    pub(crate) fn new(options: TraceOptions) -> Result<Self> {
+        let (image, is_attached) = (options.image.clone(), options.pid.is_some());
+        let (living, (rung, doorbell)) = (Arc::default(), std::io::pipe()?);
+        let ((work, given), (tell_ready, ready)) = (mpsc::channel(), mpsc::channel());
+        let shared = Arc::clone(&living);
+        let trace = move || {
+            let seized = options.pid.map(attach::attach).transpose();
+            let _ =
+                tell_ready.send((sys::own_tid(), seized.as_ref().map(drop).map_err(Error::clone)));
+            let (Ok(seized), Ok(Work { logger, hear, command })) = (seized, given.recv()) else {
+                return Ok(None);
+            };
+            let session = Session::new(&options, &logger, &hear, &shared)?;
+            match (seized, command) {
+                (Some(seized), None) => session.follow_attached(seized, rung),
+                (None, Some(command)) => session.follow_launched(command),
+                _ => Err(Error::invalid("tracing needs either a process id or a command")),
+            }
+        };
+        let thread = Some(std::thread::Builder::new().name("iolog-tracer".into()).spawn(trace)?);
+        let (tid, seized) = ready.recv().map_err(|_| panicked())?;
+        let (doorbell, work) = (Some(doorbell), Some(work));
+        let tracer = Self { image, is_attached, living, doorbell, work, thread, tid };
+        seized.map(|()| tracer)
+    }
+
+    pub(crate) fn image(&self) -> &Path {
+        &self.image
+    }
+
+    /// Traces until every process has ended or, if attached, until [`Order::Stop`]. Returns how
+    /// the command ended.
+    pub(crate) fn run(
+        mut self,
+        logger: &Logger,
+        command: Option<Command>,
+        watch: &mut Watch<'_>,
+    ) -> Result<Option<Exit>> {
+        let work = Work { logger: logger.clone(), hear: Arc::clone(watch.hear), command };
+        self.work.take().and_then(|sender| sender.send(work).ok()).ok_or_else(panicked)?;
+        while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
+            match watch.next_order(Duration::from_millis(5)) {
+                Order::Stop if self.is_attached => self.doorbell = None,
+                Order::Stop => self.signal(None, libc::SIGTERM),
+                Order::Signal(signal) => self.signal(Some(signal), signal),
+                _ => {}
+            }
+        }
+        let exit = self.join()?;
+        if self.is_attached && !lock(&self.living).all.is_empty() {
+            (watch.hear)(Notice::Detached);
+        }
+        Ok(exit.filter(|_| !self.is_attached))
+    }
+
+    /// Signals the command, or once that has ended, whatever it left running.
+    fn signal(&self, for_command: Option<i32>, for_others: i32) {
+        let living = lock(&self.living);
+        match living.first.filter(|first| living.all.contains(first)) {
+            Some(first) => for_command.into_iter().for_each(|signal| sys::kill(first, signal)),
+            None => living.all.iter().for_each(|&pid| sys::kill(pid, for_others)),
+        }
+    }
+
+    fn join(&mut self) -> Result<Option<Exit>> {
+        (self.work, self.doorbell) = (None, None);
+        let Some(thread) = self.thread.take() else { return Ok(None) };
+        let outcome = thread.join().unwrap_or_else(|_| Err(panicked()));
+        // A join returns a moment before the kernel lets the tracees go.
+        let (task, began) = (format!("/proc/self/task/{}", self.tid), Instant::now());
+        while Path::new(&task).exists() && began.elapsed() < Duration::from_secs(1) {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        outcome
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        // One that never ran has nothing to report.
+        let _ = self.join();
+    }
+}
+
+fn panicked() -> Error {
+    Error::invalid("the tracer panicked")
+}

@@ -1,0 +1,268 @@
+//! Works out, at a call's entry, what it will do to the image.
+
+use std::io;
+
+use iolog::{Extent, Op};
+
+use super::call::{self, Buffers, Call, Span, Transfer};
+use super::descriptors::{self, Descriptors, Identity};
+use super::image::Image;
+use super::neighbours::Neighbours;
+use super::plan::{Action, After, Plan, Step};
+use super::processes::Processes;
+use super::sys::{self, Tid};
+use super::unseen::Unseen;
+use super::{aio, uring};
+
+/// The kernel's limits on one call.
+const MOST_TRANSFER_BYTES: u64 = 0x7fff_f000;
+const MOST_BUFFERS: u64 = 1024;
+const RWF_NOAPPEND: i32 = 0x20;
+const FALLOC_FL_WRITE_ZEROES: i32 = 0x80;
+
+const COPIES: &str = "has the kernel copy to or from the image";
+pub(super) const USES_URING: &str = "uses io_uring";
+
+/// Its errors mean that we may not look into the process. A call that the kernel is sure to refuse
+/// for its arguments gets an empty plan.
+pub(super) struct Planner<'a, 'b> {
+    pub(super) tid: Tid,
+    pub(super) pid: Tid,
+    pub(super) image: &'a Image,
+    pub(super) descriptors: &'a mut Descriptors,
+    pub(super) neighbours: &'a mut Neighbours,
+    pub(super) processes: &'a mut Processes<'b>,
+    pub(super) unseen: &'a mut Unseen<'b>,
+}
+
+/// The kernel takes offsets as signed.
+fn extent(offset_bytes: u64, length_bytes: u64) -> Option<Extent> {
+    let fits = offset_bytes.checked_add(length_bytes).is_some_and(|end| i64::try_from(end).is_ok());
+    (fits && length_bytes > 0).then(|| Extent::new(offset_bytes, length_bytes))
+}
+
+impl Planner<'_, '_> {
+    pub(super) fn plan(&mut self, call: Call) -> io::Result<Plan> {
+        let (tid, is_file) = (self.tid, !self.image.is_device());
+        let resize = |size_bytes: u64| match i64::try_from(size_bytes) {
+            Ok(_) if is_file => Plan::of(Op::Resize { size_bytes }),
+            _ => Plan::default(),
+        };
+        Ok(match call {
+            Call::Transfer(transfer) => {
+                let mut plan =
+                    self.transfer(transfer)?.into_iter().fold(Plan::default(), Plan::with);
+                if transfer.offset_bytes.is_none() && !plan.is_empty() {
+                    plan.claims.cursor = Some((tid, transfer.fd));
+                }
+                plan
+            }
+            Call::Seek { fd } if self.is_image(fd, false)? => {
+                let mut plan = Plan::default();
+                plan.claims.cursor = Some((tid, fd));
+                plan
+            }
+            Call::Flush { fd } if self.is_image(fd, false)? => Plan::of(Op::Flush),
+            // On a device, these leave its own cache alone.
+            Call::FlushAll { fd: None } if is_file => Plan::of(Op::Flush),
+            Call::FlushAll { fd: Some(fd) }
+                if is_file
+                    && self.descriptors.identity(tid, fd)?.device()
+                        == self.image.identity.device() =>
+            {
+                Plan::of(Op::Flush)
+            }
+            Call::Allocate { fd, mode, offset_bytes, length_bytes }
+                if self.is_image(fd, true)? =>
+            {
+                extent(offset_bytes, length_bytes)
+                    .map(|extent| self.allocate(mode, extent))
+                    .transpose()?
+                    .unwrap_or_default()
+            }
+            Call::Truncate { fd, size_bytes } if self.is_image(fd, true)? => resize(size_bytes),
+            Call::TruncatePath { path, size_bytes } if self.names_image(libc::AT_FDCWD, path) => {
+                resize(size_bytes)
+            }
+            Call::OpenEmpty { folder_fd, path } if is_file => {
+                let was_image = path.is_some_and(|path| self.names_image(folder_fd, path));
+                let plan = if was_image { resize(0) } else { Plan::default() };
+                Plan { after: After::Opened { was_image }, ..plan }
+            }
+            Call::OpenHow { folder_fd, path, address }
+                if sys::read_words(tid, address)
+                    .is_some_and(|[flags]| flags as i32 & libc::O_TRUNC != 0) =>
+            {
+                self.plan(Call::OpenEmpty { folder_fd, path: Some(path) })?
+            }
+            Call::Control { fd, request, address } if self.is_image(fd, true)? => {
+                self.control(request, address)
+            }
+            Call::Copy { from_fd, to_fd }
+                if self.is_image(to_fd, true)? || self.is_image(from_fd, false)? =>
+            {
+                unseen(COPIES)
+            }
+            Call::Map { fd, rights, is_shared } => {
+                let can_change_it = is_shared && rights & libc::PROT_WRITE != 0;
+                let (is_code, is_image) =
+                    (rights & libc::PROT_EXEC != 0, self.is_image(fd, can_change_it)?);
+                let after = After::Mapped { is_code, is_image, can_change_it };
+                Plan::after(if is_code || is_image { after } else { After::Nothing })
+            }
+            Call::Protect { rights }
+                if rights & libc::PROT_EXEC != 0 || self.processes.maps_image(self.pid) =>
+            {
+                Plan::after(After::Protected { is_code: rights & libc::PROT_EXEC != 0 })
+            }
+            Call::Touch => Plan { is_change: true, ..Plan::default() },
+            Call::AioSubmit { context, count, address } => self.submit(context, count, address)?,
+            Call::AioWait { context } => Plan::after(After::Waited { context }),
+            Call::RingSetup { address } if uring::will_poll(tid, address) => {
+                Plan::after(After::PolledRing)
+            }
+            Call::RingSubmit { fd, count, flags } if !self.processes.is_blind(self.pid) => {
+                let reached = uring::descriptors(tid, fd, count, flags);
+                let may_be_image = |(fd, is_write)| self.is_image(fd, is_write).unwrap_or(true);
+                if reached.is_none_or(|reached| reached.into_iter().any(may_be_image)) {
+                    self.processes.goes_unseen(self.pid, USES_URING, self.unseen);
+                }
+                Plan::default()
+            }
+            _ => Plan::default(),
+        })
+    }
+
+    /// Also warns if `fd` is about to be changed and lies beside the image.
+    fn is_image(&mut self, fd: i32, is_change: bool) -> io::Result<bool> {
+        let identity = self.descriptors.identity(self.tid, fd)?;
+        let is_image = identity == self.image.identity;
+        if is_change
+            && !is_image
+            && let Some(path) = self.neighbours.new_name(self.tid, fd, identity)
+        {
+            self.unseen.warn(&format!(
+                "{} is written too, and the log holds only the image; if they belong together, put both on a file \
+                 system and record that with --mount DIR",
+                path.display()
+            ));
+        }
+        Ok(is_image)
+    }
+
+    fn names_image(&self, folder_fd: i32, path: u64) -> bool {
+        Identity::of_path(&descriptors::path(self.tid, folder_fd, path)) == self.image.identity
+    }
+
+    fn transfer(&mut self, transfer: Transfer) -> io::Result<Option<Step>> {
+        let Transfer { fd, is_write, buffers, offset_bytes, flags } = transfer;
+        if !self.is_image(fd, is_write)? {
+            return Ok(None);
+        }
+        let (memory, mut fua, mut appends) = (self.memory(buffers), false, false);
+        let mut at_bytes = offset_bytes.unwrap_or(0);
+        if is_write || offset_bytes.is_none() {
+            let open = self.descriptors.description(self.tid, fd)?;
+            // `O_SYNC` includes `O_DSYNC`.
+            fua = is_write
+                && (open.flags & libc::O_DSYNC != 0
+                    || flags & (libc::RWF_DSYNC | libc::RWF_SYNC) != 0);
+            // On Linux even a write with an offset appends.
+            appends = is_write
+                && !self.image.is_device()
+                && flags & RWF_NOAPPEND == 0
+                && (open.flags & libc::O_APPEND != 0 || flags & libc::RWF_APPEND != 0);
+            at_bytes = if appends {
+                self.image.size_bytes()?
+            } else {
+                offset_bytes.unwrap_or(open.cursor_bytes)
+            };
+        }
+        let length_bytes = memory.iter().fold(0, |sum, span| span.length_bytes.saturating_add(sum));
+        Ok(extent(at_bytes, length_bytes.min(MOST_TRANSFER_BYTES)).map(|extent| {
+            let op = if is_write { Op::Write(extent) } else { Op::Read(extent) };
+            Step { fua, appends, memory, ..Step::new(Action::Plain(op)) }
+        }))
+    }
+
+    fn memory(&self, buffers: Buffers) -> Vec<Span> {
+        let (address, count) = match buffers {
+            Buffers::One(span) => return vec![span],
+            Buffers::List { count, .. } if count > MOST_BUFFERS => return Vec::new(),
+            Buffers::List { address, count } => (address, count),
+        };
+        let mut list = vec![[[0; 8]; 2]; count as usize];
+        let bytes = list.as_flattened_mut().as_flattened_mut();
+        if sys::read_memory(self.tid, &[Span { address, length_bytes: 16 * count }], bytes)
+            < bytes.len()
+        {
+            return Vec::new();
+        }
+        let words = list.into_iter().map(|entry| entry.map(u64::from_ne_bytes));
+        words.map(|[address, length_bytes]| Span { address, length_bytes }).collect()
+    }
+
+    fn allocate(&self, mode: i32, extent: Extent) -> io::Result<Plan> {
+        let size_bytes = self.image.size_bytes()?;
+        let mut plan = Plan::after(After::Allocated { size_before_bytes: size_bytes });
+        plan.is_change = true;
+        // Even if it logs nothing, since the size must hold still.
+        plan.claims.ranges.push((extent, true));
+        match mode & !(libc::FALLOC_FL_KEEP_SIZE | libc::FALLOC_FL_UNSHARE_RANGE) {
+            0 => {}
+            how @ (libc::FALLOC_FL_PUNCH_HOLE
+            | libc::FALLOC_FL_ZERO_RANGE
+            | FALLOC_FL_WRITE_ZEROES) => {
+                if let Some(extent) = extent.overlap(Extent::new(0, size_bytes)) {
+                    let may_unmap = how == libc::FALLOC_FL_PUNCH_HOLE;
+                    plan =
+                        plan.with(Step::new(Action::Plain(Op::WriteZeroes { extent, may_unmap })));
+                }
+            }
+            _ => return Ok(unseen("moves the image's data with fallocate")),
+        }
+        if mode & libc::FALLOC_FL_KEEP_SIZE == 0
+            && !extent.fits(size_bytes)
+            && !self.image.is_device()
+        {
+            plan =
+                plan.with(Step::new(Action::Plain(Op::Resize { size_bytes: extent.end_bytes() })));
+        }
+        Ok(plan)
+    }
+
+    fn control(&self, request: u32, address: u64) -> Plan {
+        let range =
+            || sys::read_words(self.tid, address).and_then(|[at, length]| extent(at, length));
+        let action = match request {
+            call::FICLONE | call::FICLONERANGE => return unseen(COPIES),
+            _ if !self.image.is_device() => None,
+            call::BLKDISCARD | call::BLKSECDISCARD => range().map(Action::Discard),
+            call::BLKZEROOUT => {
+                range().map(|extent| Action::Plain(Op::WriteZeroes { extent, may_unmap: false }))
+            }
+            _ => return unseen("sends the device commands of its own"),
+        };
+        action.map(Step::new).into_iter().fold(Plan::default(), Plan::with)
+    }
+
+    fn submit(&mut self, context: u64, count: u64, address: u64) -> io::Result<Plan> {
+        let mut plan = Plan::default();
+        for (place, (key, call)) in (0..).zip(aio::submissions(self.tid, address, count)) {
+            let step = match call {
+                Some(Call::Transfer(transfer)) => self.transfer(transfer)?,
+                Some(flush) => self.plan(flush)?.steps.pop(),
+                None => None,
+            };
+            if let Some(step) = step {
+                plan = plan.with(Step { aio: Some((place, key)), ..step });
+                plan.after = After::Submitted { context };
+            }
+        }
+        Ok(plan)
+    }
+}
+
+fn unseen(deed: &'static str) -> Plan {
+    Plan { is_change: true, ..Plan::after(After::Unseen(deed)) }
+}

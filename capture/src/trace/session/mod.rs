@@ -1,0 +1,275 @@
+//! The tracing thread's loop: answers each report of each thread.
+
+mod holding;
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, PipeReader};
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use iolog::{Error, Exit, ExitStatus, Logger, Result};
+
+use self::holding::Held;
+use super::arch::{self, Abi, Snapshot};
+use super::attach::Seized;
+use super::ledger::NEVER_MADE;
+use super::sys::{self, CallStop, Report, Tid, Until};
+use super::traffic::{Thread, Traffic};
+use super::{Living, TraceOptions, launch, status};
+use crate::Notice;
+use crate::recorder::Hear;
+use crate::sync::lock;
+
+/// How long a detach waits for requests in flight. Slower ones stay unfinished.
+const LEAVE_LIMIT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
+/// The next stop usually comes sooner than a sleeping processor wakes.
+const SPIN_TIME: Duration = Duration::from_micros(30);
+
+pub(super) struct Session<'a> {
+    options: &'a TraceOptions,
+    hear: &'a Hear,
+    living: &'a Mutex<Living>,
+    traffic: Traffic<'a>,
+    /// Each with its process.
+    threads: HashMap<Tid, Tid>,
+    /// Oldest first.
+    held: VecDeque<Held>,
+    spin_time: Duration,
+    has_told_of_race: bool,
+    leaving_since: Option<Instant>,
+    first_exit: Option<Exit>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn new(
+        options: &'a TraceOptions,
+        logger: &'a Logger,
+        hear: &'a Hear,
+        living: &'a Mutex<Living>,
+    ) -> Result<Self> {
+        Ok(Self {
+            options,
+            hear,
+            living,
+            traffic: Traffic::new(options, logger, hear)?,
+            threads: HashMap::new(),
+            held: VecDeque::new(),
+            spin_time: match std::thread::available_parallelism().map_or(1, usize::from) {
+                1 => Duration::ZERO,
+                _ => SPIN_TIME,
+            },
+            has_told_of_race: false,
+            leaving_since: None,
+            first_exit: None,
+        })
+    }
+
+    pub(super) fn follow_launched(mut self, command: Command) -> Result<Option<Exit>> {
+        self.traffic.warn_of_other_writers(|_| false);
+        let (pid, report) = launch::launch(command)?;
+        self.threads.insert(pid, pid);
+        *lock(self.living) = Living { first: Some(pid), all: [pid].into() };
+        let outcome = self.answer(pid, report).and_then(|()| self.follow(None));
+        self.finish(outcome)
+    }
+
+    pub(super) fn follow_attached(
+        mut self,
+        seized: Seized,
+        rung: PipeReader,
+    ) -> Result<Option<Exit>> {
+        let doorbell = sys::fork_doorbell(rung)?;
+        lock(self.living).first = Some(seized.first);
+        for (tid, pid) in seized.threads {
+            if self.add(Thread { tid, pid }) {
+                self.traffic.look_back(Thread { tid, pid });
+            }
+        }
+        for (pid, error) in seized.refused {
+            let name = status::name(pid);
+            self.traffic.unseen.warn(&format!("the descendant {name} is not traced: {error}"));
+        }
+        if !seized.unstopped.is_empty() {
+            self.traffic
+                .unseen
+                .gap_because("a thread was still in a slow call when the recording began");
+        }
+        let mut reports = seized.reports.into_iter();
+        let outcome =
+            reports.try_for_each(|(tid, report)| self.answer(tid, report)).and_then(|()| {
+                let traced = lock(self.living).all.clone();
+                self.traffic.warn_of_other_writers(|pid| pid == doorbell || traced.contains(&pid));
+                (self.hear)(Notice::Ready(&self.options.image));
+                self.follow(Some(doorbell))
+            });
+        if self.leaving_since.is_none() {
+            sys::end_doorbell(doorbell);
+        }
+        self.finish(outcome)
+    }
+
+    fn follow(&mut self, doorbell: Option<Tid>) -> io::Result<()> {
+        let mut reports = Vec::new();
+        loop {
+            let may_leave =
+                |since: Instant| self.traffic.is_idle() || since.elapsed() > LEAVE_LIMIT;
+            if doorbell.is_some()
+                && (self.threads.is_empty() || self.leaving_since.is_some_and(may_leave))
+            {
+                return Ok(());
+            }
+            // The end of an AIO request makes no report.
+            let awaits_aio =
+                !self.held.is_empty() && self.traffic.submitted_claims().next().is_some();
+            match self.gather(!awaits_aio && self.leaving_since.is_none(), &mut reports) {
+                Err(error) if is_childless(&error) && self.threads.is_empty() => return Ok(()),
+                gathered => gathered?,
+            }
+            if reports.is_empty() {
+                std::thread::sleep(POLL_INTERVAL);
+                self.traffic.collect_completions(None);
+            }
+            for (tid, report) in reports.drain(..) {
+                match Some(tid) == doorbell {
+                    true => self.leaving_since = Some(Instant::now()),
+                    false => self.answer(tid, report)?,
+                }
+            }
+            self.release()?;
+        }
+    }
+
+    /// Takes all that are ready, since `wait` favours some threads and would starve the others.
+    fn gather(&self, may_sleep: bool, reports: &mut Vec<(Tid, Report)>) -> io::Result<()> {
+        let began = Instant::now();
+        while reports.is_empty() && began.elapsed() < self.spin_time {
+            reports.extend(sys::wait(false)?);
+        }
+        if reports.is_empty() {
+            reports.extend(sys::wait(may_sleep)?);
+        }
+        while (1..self.threads.len()).contains(&reports.len())
+            && let Ok(Some(report)) = sys::wait(false)
+        {
+            reports.push(report);
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, outcome: io::Result<()>) -> Result<Option<Exit>> {
+        if outcome.is_err() {
+            self.traffic.unseen.gap();
+        }
+        self.traffic.finish();
+        for &pid in &lock(self.living).all {
+            self.traffic.process_ends(pid, ExitStatus::Unknown);
+        }
+        outcome.map_err(|error| Error::from(error).at("control of the traced process was lost"))?;
+        Ok(self.first_exit)
+    }
+
+    /// Returns whether its process is new.
+    fn add(&mut self, thread: Thread) -> bool {
+        self.threads.insert(thread.tid, thread.pid);
+        let is_new = lock(self.living).all.insert(thread.pid);
+        if is_new {
+            self.traffic.process_begins(thread);
+        }
+        is_new
+    }
+
+    /// A new thread's first report can come before or after its maker's, and so can its end.
+    fn meet(&mut self, tid: Tid) {
+        if !self.threads.contains_key(&tid)
+            && status::number(tid, "TracerPid") == Some(sys::own_tid())
+        {
+            status::number(tid, "Tgid").map(|pid| self.add(Thread { tid, pid }));
+        }
+    }
+
+    fn answer(&mut self, tid: Tid, report: Report) -> io::Result<()> {
+        self.meet(tid);
+        let thread = Thread { tid, pid: self.threads.get(&tid).copied().unwrap_or(tid) };
+        // Only its death brings another report from a thread that is held.
+        self.held.retain(|held| held.thread.tid != tid);
+        let mut signal = 0;
+        match report {
+            Report::Call => return self.at_call(thread).or_else(sys::unless_gone),
+            Report::GroupStop => return sys::resume(tid, Until::Continued, 0),
+            Report::Ended(status) => {
+                self.ended(thread, status);
+                return Ok(());
+            }
+            Report::Paused => arch::undo_interruption(tid),
+            Report::Signal(number) => {
+                signal = number;
+                arch::undo_interruption(tid)
+            }
+            Report::Spawned => sys::other_thread(tid).map(|new| self.meet(new)),
+            Report::Executed => sys::other_thread(tid).map(|former| {
+                // Whichever thread made the call, it is now the first and only one.
+                self.threads.remove(&former);
+                self.threads.insert(tid, tid);
+                self.traffic.thread_ends(Thread { tid: former, ..thread });
+                self.traffic.thread_ends(thread);
+                self.traffic.process_begins(thread);
+            }),
+            // One that is killed skips its call's exit, but still has the result.
+            Report::Ending => Snapshot::of(tid).map(|registers| {
+                self.traffic.exit(thread, registers.call_result().or(Some(NEVER_MADE)));
+                self.traffic.collect_completions(Some(thread));
+            }),
+        }
+        .or_else(sys::unless_gone)?;
+        self.resume(tid, signal)
+    }
+
+    fn resume(&self, tid: Tid, signal: i32) -> io::Result<()> {
+        let is_filtered = self.options.pid.is_none() && !self.traffic.is_in_call(tid);
+        sys::resume(tid, if is_filtered { Until::Filter } else { Until::NextCall }, signal)
+    }
+
+    fn ended(&mut self, thread @ Thread { tid, pid }: Thread, status: ExitStatus) {
+        self.traffic.thread_ends(thread);
+        if self.threads.remove(&tid).is_none() || self.threads.values().any(|&other| other == pid) {
+            return;
+        }
+        self.traffic.process_ends(pid, status);
+        let mut living = lock(self.living);
+        living.all.remove(&pid);
+        let (is_first, others) = (living.first == Some(pid), living.all.len());
+        drop(living);
+        if is_first && self.first_exit.is_none() {
+            self.first_exit = Some(Exit::new(pid, status));
+            (self.hear)(Notice::Ended(Exit::new(pid, status)));
+            if others > 0 {
+                let warning = format!(
+                    "it left {others} processes running, and the recording goes on until they end"
+                );
+                self.traffic.unseen.warn(&warning);
+            }
+        }
+    }
+
+    fn at_call(&mut self, thread: Thread) -> io::Result<()> {
+        match sys::call_stop(thread.tid)? {
+            CallStop::Entry { arch, number, arguments } => match Abi::of_call(arch, number) {
+                Abi::Native => {
+                    if let Some(call) = arch::decode(number, arguments) {
+                        return self.admit(thread, call, None);
+                    }
+                }
+                abi => self.traffic.uses_abi(thread.pid, abi),
+            },
+            CallStop::Exit { result } => self.traffic.exit(thread, Some(result)),
+            CallStop::Neither { .. } => {}
+        }
+        self.resume(thread.tid, 0)
+    }
+}
+
+fn is_childless(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ECHILD)
+}

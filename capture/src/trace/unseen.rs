@@ -1,0 +1,82 @@
+//! Says what the log lacks: in the log with gaps, and to the user with warnings.
+
+use std::collections::HashSet;
+
+use iolog::Logger;
+
+use super::status;
+use super::sys::Tid;
+use crate::Notice;
+use crate::recorder::Hear;
+
+/// The rest are summed up by the last warning.
+const MOST_WARNINGS: usize = 32;
+
+pub(super) struct Unseen<'a> {
+    logger: &'a Logger,
+    hear: &'a Hear,
+    told: HashSet<String>,
+    /// How many processes or calls can be reaching the image without our seeing it, right now.
+    blind_spots: u64,
+    has_gaps: bool,
+}
+
+impl<'a> Unseen<'a> {
+    pub(super) fn new(logger: &'a Logger, hear: &'a Hear) -> Self {
+        Self { logger, hear, told: HashSet::new(), blind_spots: 0, has_gaps: false }
+    }
+
+    /// Gives each warning once.
+    pub(super) fn warn(&mut self, warning: &str) {
+        if self.told.len() < MOST_WARNINGS && self.told.insert(warning.to_owned()) {
+            (self.hear)(Notice::Warning(warning));
+        }
+    }
+
+    pub(super) fn gap(&mut self) {
+        self.has_gaps = true;
+        self.logger.gap(None);
+    }
+
+    pub(super) fn gap_because(&mut self, cause: &str) {
+        self.warn(&format!("{cause}, so the log has a gap"));
+        self.gap();
+    }
+
+    /// `deed` follows a process's name: "uses io_uring".
+    pub(super) fn beyond_tracing(&mut self, pid: Tid, deed: &str) {
+        let name = status::name(pid);
+        self.warn(&format!(
+            "{name} {deed}, which tracing cannot see, so the log has gaps; --mount DIR records it all"
+        ));
+        self.gap();
+    }
+
+    pub(super) fn is_blind(&self) -> bool {
+        self.blind_spots > 0
+    }
+
+    pub(super) fn blindness_begins(&mut self) {
+        self.blind_spots += 1;
+    }
+
+    pub(super) fn blindness_ends(&mut self) {
+        self.blind_spots -= 1;
+    }
+
+    /// One gap would not do: the part after it would look whole, to a cut or to `lint`.
+    pub(super) fn before_request(&mut self) {
+        if self.is_blind() {
+            self.gap();
+        }
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.before_request();
+        if self.has_gaps {
+            (self.hear)(Notice::Warning(
+                "the log is not complete: a replay may give another image",
+            ));
+        }
+    }
+}
