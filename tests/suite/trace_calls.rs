@@ -141,10 +141,12 @@ fn what_cannot_change_the_image_makes_no_gap() {
 #[test]
 fn files_beside_the_image_get_a_warning_and_others_none() {
     let Some(scratch) = with_calls() else { return };
-    let told =
-        trace(&scratch, "sh -c 'echo a > {}-wal; echo a >> {}-wal; echo b > $TMPDIR/far; echo c'");
+    let told = trace(
+        &scratch,
+        "sh -c 'echo a > {}-wal; echo a >> {}-wal; echo b > $TMPDIR/far; echo c | tee {}'",
+    );
     assert_eq!(told.says("disk.raw-wal is written too").stderr.matches("warning").count(), 1);
-    trace(&scratch, "sh -c 'mv {} old.raw'").says("removed or replaced");
+    trace(&scratch, "sh -c 'mv {} old.raw'").says("removed or replaced").says("no traced process");
 }
 
 #[test]

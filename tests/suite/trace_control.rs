@@ -140,6 +140,21 @@ fn each_ending_is_reported_and_logged() {
 }
 
 #[test]
+fn a_loss_of_control_is_an_error_and_a_gap_and_the_process_runs_on() {
+    let Some(scratch) = with_calls().filter(|_| has(&["strace"])) else { return };
+    let mut program = sleeper(&scratch);
+    // The attach takes nine requests, and each call two or four more.
+    let failing = "strace -f -o calls.txt -e trace=ptrace -e inject=ptrace:error=EIO:when=13+";
+    let line = format!("{failing} iolog record disk.raw -o log --pid {}", program.child.id());
+    let recorder = scratch.spawn(&line, Stdio::null());
+    wait_for("the attach", || recorder.printed()[1].contains("ready"));
+    feed(&mut program);
+    recorder.wait().status(2).says("control of the traced process was lost");
+    assert_eq!([events(&scratch, "gap").len(), events(&scratch, "exit").len()], [1, 1]);
+    wait_for_output(&program, "waiting wrote ");
+}
+
+#[test]
 fn what_a_command_leaves_running_is_still_recorded() {
     let Some(scratch) = with_calls() else { return };
     let late = "(while kill -0 $$ 2>&-; do :; done; echo late > {}; $IOLOG mark done) &";

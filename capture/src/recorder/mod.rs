@@ -46,7 +46,8 @@ pub enum FrontEnd {
         punch_is_discard: bool,
     },
     /// The image's own path, with the program under ptrace. The disk that the recorder is given
-    /// is not used, and it cannot be made read-only.
+    /// is not used, and it cannot be made read-only. No other thread may wait for the traced
+    /// processes, or for just any child.
     Trace(TraceOptions),
 }
 

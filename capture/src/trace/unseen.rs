@@ -77,6 +77,8 @@ impl<'a> Unseen<'a> {
             (self.hear)(Notice::Warning(
                 "the log is not complete: a replay may give another image",
             ));
+        } else if self.logger.requests() == 0 {
+            self.warn("no traced process read or wrote the image");
         }
     }
 }

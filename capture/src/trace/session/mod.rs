@@ -1,6 +1,7 @@
 //! The tracing thread's loop: answers each report of each thread.
 
 mod holding;
+mod waiter;
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, PipeReader};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use iolog::{Error, Exit, ExitStatus, Logger, Result};
 
 use self::holding::Held;
+use self::waiter::Waiter;
 use super::arch::{self, Abi, Snapshot};
 use super::attach::Seized;
 use super::ledger::NEVER_MADE;
@@ -24,8 +26,6 @@ use crate::sync::lock;
 /// How long a detach waits for requests in flight. Slower ones stay unfinished.
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
-/// The next stop usually comes sooner than a sleeping processor wakes.
-const SPIN_TIME: Duration = Duration::from_micros(30);
 
 pub(super) struct Session<'a> {
     options: &'a TraceOptions,
@@ -36,7 +36,6 @@ pub(super) struct Session<'a> {
     threads: HashMap<Tid, Tid>,
     /// Oldest first.
     held: VecDeque<Held>,
-    spin_time: Duration,
     has_told_of_race: bool,
     leaving_since: Option<Instant>,
     first_exit: Option<Exit>,
@@ -56,10 +55,6 @@ impl<'a> Session<'a> {
             traffic: Traffic::new(options, logger, hear)?,
             threads: HashMap::new(),
             held: VecDeque::new(),
-            spin_time: match std::thread::available_parallelism().map_or(1, usize::from) {
-                1 => Duration::ZERO,
-                _ => SPIN_TIME,
-            },
             has_told_of_race: false,
             leaving_since: None,
             first_exit: None,
@@ -111,7 +106,7 @@ impl<'a> Session<'a> {
     }
 
     fn follow(&mut self, doorbell: Option<Tid>) -> io::Result<()> {
-        let mut reports = Vec::new();
+        let (mut waiter, mut reports) = (Waiter::default(), Vec::new());
         loop {
             let may_leave =
                 |since: Instant| self.traffic.is_idle() || since.elapsed() > LEAVE_LIMIT;
@@ -123,7 +118,8 @@ impl<'a> Session<'a> {
             // The end of an AIO request makes no report.
             let awaits_aio =
                 !self.held.is_empty() && self.traffic.submitted_claims().next().is_some();
-            match self.gather(!awaits_aio && self.leaving_since.is_none(), &mut reports) {
+            let may_sleep = !awaits_aio && self.leaving_since.is_none();
+            match waiter.gather(self.threads.len(), may_sleep, &mut reports) {
                 Err(error) if is_childless(&error) && self.threads.is_empty() => return Ok(()),
                 gathered => gathered?,
             }
@@ -139,23 +135,6 @@ impl<'a> Session<'a> {
             }
             self.release()?;
         }
-    }
-
-    /// Takes all that are ready, since `wait` favours some threads and would starve the others.
-    fn gather(&self, may_sleep: bool, reports: &mut Vec<(Tid, Report)>) -> io::Result<()> {
-        let began = Instant::now();
-        while reports.is_empty() && began.elapsed() < self.spin_time {
-            reports.extend(sys::wait(false)?);
-        }
-        if reports.is_empty() {
-            reports.extend(sys::wait(may_sleep)?);
-        }
-        while (1..self.threads.len()).contains(&reports.len())
-            && let Ok(Some(report)) = sys::wait(false)
-        {
-            reports.push(report);
-        }
-        Ok(())
     }
 
     fn finish(mut self, outcome: io::Result<()>) -> Result<Option<Exit>> {
