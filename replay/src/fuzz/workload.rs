@@ -1,5 +1,6 @@
 //! A sequence of requests that any bytes stand for.
 
+use std::fmt;
 use std::io::{self, Read, Write};
 
 use iolog::{
@@ -25,8 +26,15 @@ const PIECE_BYTES: u64 = 1 << 20;
 ///
 /// With the `arbitrary` feature it can be a fuzz target's argument. The fuzzer's files are then
 /// exactly its bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Workload(Vec<u8>);
+
+/// One line, because cargo-fuzz prints it after a failure, which must stay on the screen.
+impl fmt::Debug for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Workload({} bytes)", self.0.len())
+    }
+}
 
 #[cfg(feature = "arbitrary")]
 impl<'a> arbitrary::Arbitrary<'a> for Workload {
