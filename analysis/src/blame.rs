@@ -1,6 +1,6 @@
 //! Everything that touched some bytes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use iolog::{
@@ -10,7 +10,7 @@ use iolog::{
 use serde::Serialize;
 
 use crate::request::{Request, Scene};
-use crate::walk::walk;
+use crate::walk::{tells_durability, walk};
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -69,7 +69,7 @@ pub struct Touch {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Blame {
-    /// The requests that name them and start within the window, in log order.
+    /// The requests that name them and are in flight at any time in the window, in log order.
     pub history: Vec<Touch>,
     /// Places where events were lost, which may have touched them too.
     pub gaps: u64,
@@ -79,24 +79,38 @@ impl Blame {
     /// Reads `source`, without its payloads.
     pub fn of(source: &mut dyn Source, window: Window, bytes: Extent) -> Result<Self> {
         source.skip_payloads();
-        let (ordering, mut size_bytes) =
-            (source.header().ordering, source.header().disk_size_bytes);
+        let header = source.header();
+        let (ordering, tells_durability) = (header.ordering, tells_durability(header));
+        let mut size = Size { bytes: header.disk_size_bytes, last_resize: None };
         let (mut scene, mut tracker) = (Scene::default(), Tracker::default());
         walk(source, window, |event, inside| {
+            if inside && !tracker.earlier.is_empty() {
+                let mut open = std::mem::take(&mut tracker.earlier).into_values();
+                open.try_for_each(|touch| tracker.start(touch))?;
+            }
             match &event.body {
-                Body::Start(start) if touches(&start.op, bytes, &mut size_bytes) && inside => {
-                    tracker.start(scene.request(event, start), ordering)?;
+                Body::Start(start) if size.touches(event.number, &start.op, bytes) => {
+                    let touch = Touch::new(scene.request(event, start), ordering, tells_durability);
+                    if inside {
+                        tracker.start(touch)?;
+                    } else if touch.status == Outcome::Unfinished {
+                        tracker.earlier.insert(event.number, touch);
+                    }
                 }
                 Body::Start(_) => {}
-                Body::Complete(complete) => tracker.complete(event, complete, ordering),
+                Body::Complete(complete) => {
+                    size.complete(complete);
+                    tracker.lacks_starts |= inside && complete.start.is_none();
+                    tracker.complete(event, complete, ordering);
+                }
                 Body::Gap(_) => {
                     tracker.blame.gaps += u64::from(inside);
-                    (tracker.last_gap_event, size_bytes) = (event.number, None);
+                    (tracker.last_gap_event, size) = (event.number, Size::default());
                 }
                 Body::Mark(_) => {
                     scene.observe(event);
-                    let unmarked = tracker.blame.history.iter_mut().rev();
-                    for touch in unmarked.take_while(|touch| touch.next_mark.is_none()) {
+                    let all = tracker.earlier.values_mut().chain(&mut tracker.blame.history);
+                    for touch in all.rev().take_while(|touch| touch.next_mark.is_none()) {
                         touch.next_mark.clone_from(&scene.mark);
                     }
                 }
@@ -108,23 +122,71 @@ impl Blame {
     }
 }
 
-/// Also keeps the disk's size up to date, since a resize touches the bytes between two sizes.
-#[inline]
-fn touches(op: &Op<'_>, bytes: Extent, size_bytes: &mut Option<u64>) -> bool {
-    match *op {
-        Op::Resize { size_bytes: new } => {
-            let old = size_bytes.replace(new).unwrap_or(u64::MAX);
-            return Extent::between(old.min(new), old.max(new)).overlap(bytes).is_some();
+impl Touch {
+    fn new(request: Request, ordering: Ordering, tells_durability: bool) -> Self {
+        let completes = ordering != Ordering::StartsOnly;
+        Self {
+            next_mark: None,
+            status: if completes { Outcome::Unfinished } else { Outcome::Unknown },
+            error: None,
+            transferred_bytes: None,
+            latency_ns: None,
+            durable: (tells_durability && request.op.is_change()).then_some(false),
+            durable_at: None,
+            request,
         }
-        Op::Write(extent) => *size_bytes = size_bytes.map(|size| size.max(extent.end_bytes())),
-        _ => {}
     }
-    op.extents().iter().any(|extent| extent.overlap(bytes).is_some())
+}
+
+/// The disk's size, since a resize touches the bytes between two sizes.
+#[derive(Default)]
+struct Size {
+    bytes: Option<u64>,
+    /// Its start event, and the size if it should fail.
+    last_resize: Option<(u64, Option<u64>)>,
+}
+
+impl Size {
+    /// Takes a start, and tells whether it touches `bytes`.
+    #[inline]
+    fn touches(&mut self, event: u64, op: &Op<'_>, bytes: Extent) -> bool {
+        match *op {
+            Op::Resize { size_bytes: new } => {
+                self.last_resize = Some((event, self.bytes));
+                let old = self.bytes.replace(new).unwrap_or(u64::MAX);
+                return Extent::between(old.min(new), old.max(new)).overlap(bytes).is_some();
+            }
+            Op::Write(extent) => {
+                let if_it_fails = self.last_resize.as_mut().and_then(|resize| resize.1.as_mut());
+                for size in self.bytes.iter_mut().chain(if_it_fails) {
+                    *size = extent.end_bytes().max(*size);
+                }
+            }
+            _ => {}
+        }
+        op.extents().iter().any(|extent| extent.overlap(bytes).is_some())
+    }
+
+    #[inline]
+    fn complete(&mut self, complete: &Complete<'_>) {
+        if let Some((start, (event, old_bytes))) = complete.start.zip(self.last_resize)
+            && start.number == event
+        {
+            self.last_resize = None;
+            if complete.status.is_err() {
+                self.bytes = old_bytes;
+            }
+        }
+    }
 }
 
 #[derive(Default)]
 struct Tracker {
     blame: Blame,
+    /// Until the window opens, the requests in flight by start event.
+    earlier: BTreeMap<u64, Touch>,
+    /// Whether a request completed whose start, and so whose bytes, the log lacks.
+    lacks_starts: bool,
     /// Places in the history.
     open: Pairing<usize>,
     /// In order of completion, which is the order in which flushes reach them.
@@ -134,26 +196,19 @@ struct Tracker {
 }
 
 impl Tracker {
-    fn start(&mut self, request: Request, ordering: Ordering) -> Result<()> {
-        let completes = ordering != Ordering::StartsOnly;
-        if completes {
-            self.open.start(request.id, self.blame.history.len())?;
+    fn start(&mut self, touch: Touch) -> Result<()> {
+        if touch.status == Outcome::Unfinished {
+            self.open.start(touch.request.id, self.blame.history.len())?;
         }
-        self.blame.history.push(Touch {
-            next_mark: None,
-            status: if completes { Outcome::Unfinished } else { Outcome::Unknown },
-            error: None,
-            transferred_bytes: None,
-            latency_ns: None,
-            durable: (completes && request.op.is_change()).then_some(false),
-            durable_at: None,
-            request,
-        });
+        self.blame.history.push(touch);
         Ok(())
     }
 
     #[inline]
     fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, ordering: Ordering) {
+        if let Some(start) = complete.start.filter(|_| !self.earlier.is_empty()) {
+            self.earlier.remove(&start.number);
+        }
         let promise = self.durability.observe(event);
         let keep = |touch: &mut Touch, after_gap| {
             let (id, time_ns) = (complete.id, event.time_ns);
@@ -185,6 +240,7 @@ impl Tracker {
     }
 
     fn finish(mut self) -> Blame {
+        self.blame.gaps = self.blame.gaps.max(self.lacks_starts.into());
         let history = self.blame.history.iter_mut();
         for touch in history.take_while(|touch| touch.request.event < self.last_gap_event) {
             if touch.status == Outcome::Unfinished {

@@ -43,6 +43,8 @@ pub struct Request {
     /// The length of all its ranges.
     #[serde(rename = "length")]
     pub length_bytes: u64,
+    /// How many ranges it has. Only a discard has more than one.
+    pub ranges: u32,
     /// Whether it had force unit access.
     pub fua: bool,
     /// The number of its start event.
@@ -64,6 +66,11 @@ impl fmt::Display for Request {
         write!(f, "{} #{}", self.op, self.id)?;
         match self.offset_bytes {
             Some(size) if self.op == OpKind::Resize => write!(f, " to {size}")?,
+            Some(offset) if self.ranges > 1 => write!(
+                f,
+                " of {} bytes in {} ranges, the first at {offset}",
+                self.length_bytes, self.ranges
+            )?,
             Some(offset) => write!(f, " {offset}+{}", self.length_bytes)?,
             None => {}
         }
@@ -128,6 +135,7 @@ impl Scene {
                 _ => start.op.extents().first().map(|extent| extent.offset_bytes),
             },
             length_bytes: start.op.length_bytes(),
+            ranges: start.op.extents().len() as u32,
             fua: start.flags.fua,
             event: event.number,
             time_ns: event.time_ns,

@@ -156,11 +156,11 @@ fn each_planted_bug_is_pinned_on_its_request_from_data_or_digests() {
         });
         let finding = &lint.findings[0];
         let other = match &finding.matches {
-            Some(Resemblance::OlderWrite { request }) => format!("older {}", request.event),
+            Some(Resemblance::OlderWrite { request, .. }) => format!("older {}", request.event),
             Some(Resemblance::OtherOffset { request, .. }) => {
                 format!("elsewhere {}", request.event)
             }
-            Some(Resemblance::Zeros { discard }) => {
+            Some(Resemblance::Zeros { discard, .. }) => {
                 format!("zeros {:?}", discard.as_ref().map(|it| it.event))
             }
             _ => String::new(),

@@ -123,3 +123,52 @@ fn blame_tells_who_and_when_and_a_gap_makes_durability_unknown() {
     scratch.ok("iolog blame log 0").says("durability unknown").says("lost events");
     scratch.ok("iolog map log").says("unknown").says("more may have changed");
 }
+
+#[test]
+fn blame_misses_nothing_at_the_edge_of_a_window_or_after_a_failed_resize() {
+    let scratch = scratch();
+    let history = |arguments: &str| -> Value {
+        let blame = scratch.ok(&format!("iolog blame {arguments} --json")).json();
+        let touches = blame["history"].as_array().unwrap().iter();
+        touches.map(|it| json!([it["id"], it["status"], it["next_mark"]])).collect()
+    };
+    scratch.write(
+        "log",
+        jsonl(
+            "start 1 write offset=0 length=1; complete 1; start 2 write offset=0 length=1; mark a
+            mark b; complete 2; start 3 read offset=0 length=1",
+        ),
+    );
+    assert_eq!(history("log 0 --from mark:b"), json!([[2, "ok", "a"], [3, "unfinished", null]]));
+    assert_eq!(scratch.ok("iolog blame log 0 --from mark:b").stderr, "");
+    scratch.ok("iolog convert log part --from mark:b");
+    scratch.ok("iolog blame part 0").says("lost events");
+
+    scratch.write(
+        "log",
+        jsonl(
+            "header disk_size=900; start 1 resize size=100; complete 1 error=5
+            start 2 resize size=200; complete 2",
+        ),
+    );
+    assert_eq!(history("log 500"), json!([[1, "failed", null], [2, "ok", null]]));
+    assert_eq!(history("log 150"), json!([[1, "failed", null]]));
+
+    scratch.write("log", jsonl("start 1 discard ranges=[[0,4096],[65536,512]]"));
+    scratch
+        .ok("iolog blame log 65536")
+        .says("discard #1 of 4608 bytes in 2 ranges, the first at 0");
+}
+
+#[test]
+fn a_format_without_flushes_leaves_durability_unknown() {
+    let scratch = scratch();
+    scratch.write("msr", "128166372003061629,hm,0,Write,4096,512,1000\n");
+    scratch.ok("iolog convert msr native");
+    for log in ["msr", "native"] {
+        let lint = scratch.ok(&format!("iolog lint {log}")).says("cannot show");
+        assert!(lint.says("never-flushed").stdout.contains("warnings       0"));
+        scratch.ok(&format!("iolog blame {log} 4096")).says("ok in").says("durability unknown");
+        scratch.ok(&format!("iolog map {log}")).says("written    unknown");
+    }
+}

@@ -57,11 +57,13 @@ iolog::named!(
 #[non_exhaustive]
 pub enum Resemblance {
     /// What an older write put in the same place.
+    #[non_exhaustive]
     OlderWrite {
         /// That write.
         request: Request,
     },
     /// What a write put somewhere else.
+    #[non_exhaustive]
     OtherOffset {
         /// That write.
         request: Request,
@@ -70,6 +72,7 @@ pub enum Resemblance {
         offset_bytes: u64,
     },
     /// Zeros.
+    #[non_exhaustive]
     Zeros {
         /// The nearest discard within 1 MiB since the expected data, which may have gone too far.
         discard: Option<Request>,

@@ -15,6 +15,7 @@ use super::flight::Flight;
 use super::stale::{self, STALE};
 use super::unflushed::Unflushed;
 use crate::request::Scene;
+use crate::walk::tells_durability;
 
 /// Comparing each of many overlapping requests with all the others would take quadratic time.
 const MOST_PARTNERS: usize = 16;
@@ -79,6 +80,7 @@ impl InFlight {
 
 pub(crate) struct Linter {
     ordering: Ordering,
+    tells_durability: bool,
     /// Whether reads can carry anything to judge.
     judging: bool,
     block_bytes: u64,
@@ -104,6 +106,7 @@ impl Linter {
         }
         Self {
             ordering: header.ordering,
+            tells_durability: tells_durability(header),
             judging: header.read_payload != Payload::None,
             block_bytes,
             unit_bytes: if header.read_payload == Payload::Data {
@@ -263,7 +266,7 @@ impl Linter {
             self.contents.remember(&open.witness);
         }
         if let Some(promise @ Promise::AfterFlush(_)) =
-            promise.filter(|_| inside && !moved.is_empty())
+            promise.filter(|_| inside && self.tells_durability && !moved.is_empty())
         {
             self.unflushed.add(request, promise, self.findings.most_each);
         }
@@ -317,6 +320,7 @@ impl Linter {
             counts.iter().filter(|sort| sort.severity == severity).map(|sort| sort.count).sum()
         };
         let mut unknown = match self.ordering {
+            Ordering::Paired if !self.tells_durability => vec![FlushMissesWrite, NeverFlushed],
             Ordering::Paired => Vec::new(),
             Ordering::Serial => vec![WriteRace, ReadRace, FlushMissesWrite],
             _ => vec![WriteRace, ReadRace, FlushMissesWrite, NeverFlushed, Unfinished, Failed],

@@ -20,7 +20,7 @@ pub(super) fn report(
     conflicts.dedup_by_key(|conflict| conflict.expected.request.event);
     for conflict in conflicts {
         let (cell, expected) = (conflict.cell, &conflict.expected.request);
-        let message = || format!("{read} differs at {cell} from {expected}");
+        let message = || format!("{read} differs from {expected}, first at {cell}");
         let Some(finding) = findings.add(STALE, &[read, expected], Some(cell), message) else {
             continue;
         };

@@ -7,6 +7,7 @@ use iolog::{
 
 use super::layers::{Layer, Layers};
 use super::{DiskMap, Run, State};
+use crate::walk::tells_durability;
 
 struct Open {
     event: u64,
@@ -19,6 +20,7 @@ struct Open {
 #[derive(Default)]
 pub(super) struct Mapper {
     completes: bool,
+    tells_durability: bool,
     size_bytes: Option<u64>,
     is_size_stale: bool,
     resized: bool,
@@ -34,7 +36,8 @@ pub(super) struct Mapper {
 impl Mapper {
     pub(super) fn new(header: &Header) -> Self {
         let completes = header.ordering != Ordering::StartsOnly;
-        Self { completes, size_bytes: header.disk_size_bytes, ..Self::default() }
+        let tells_durability = tells_durability(header);
+        Self { completes, tells_durability, size_bytes: header.disk_size_bytes, ..Self::default() }
     }
 
     #[inline]
@@ -165,7 +168,7 @@ impl Mapper {
                 state: layer.state,
                 durable: match layer.state {
                     State::Read => None,
-                    _ if !self.completes => None,
+                    _ if !self.tells_durability => None,
                     _ if self.durability.is_durable(layer.promise()) => Some(true),
                     State::Discarded => Some(false),
                     _ => (layer.rank > self.last_gap_event).then_some(false),

@@ -282,6 +282,9 @@ pub(crate) fn open(
         }
         _ => None,
     }.map(String::from));
+    if matches!(format, Format::Msr | Format::Systor) {
+        header.metadata.push((iolog::internal::NO_FLUSHES_KEY.into(), "yes".into()));
+    }
     if !rows.layout.ignored.is_empty() {
         found
             .warnings

@@ -5,3 +5,6 @@ mod size_tracker;
 pub mod sparse;
 
 pub use size_tracker::SizeTracker;
+
+/// A header has this key if its source could not record flushes, so that their absence proves nothing.
+pub const NO_FLUSHES_KEY: &str = "iolog.no_flushes";
