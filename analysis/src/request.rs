@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use iolog::{Body, Event, Op, OpKind, StackTable, Start};
+use iolog::internal::StackTable;
+use iolog::{Body, Event, Op, OpKind, Start};
 use serde::{Serialize, Serializer};
 
 use crate::{CallStack, Symbols};

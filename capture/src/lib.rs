@@ -1,7 +1,7 @@
 //! Reaches programs that do not link the library, by serving them a disk.
 //!
-//! Each front end serves any [`iolog::Disk`]. Recording is serving an [`iolog::Logged`] one, which
-//! [`Recorder`] does from beginning to end. The crate is empty except on Linux.
+//! Each front end serves any [`iolog::Disk`]. Recording is serving an [`iolog::Logged`] one. The
+//! crate is empty except on Linux.
 //!
 //! ```
 //! use iolog::{Disk, Flags, Logged, Logger, MemDisk};
@@ -38,5 +38,12 @@ mod trace;
 
 pub use nbd::{NbdHandle, NbdServer};
 pub use origins::Origins;
-pub use recorder::{CONTROL_VARIABLE, FrontEnd, Notice, Order, Recorder, send_mark};
-pub use trace::TraceOptions;
+use recorder::{Notice, Order};
+
+/// A whole recording, as the command makes one. It is no part of the API, and can change in any
+/// release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::recorder::{CONTROL_VARIABLE, FrontEnd, Notice, Order, Recorder, send_mark};
+    pub use crate::trace::TraceOptions;
+}

@@ -115,6 +115,7 @@ impl Format {
     /// The format to write to `path`: the one `chosen`, or that of its extension, or else native.
     ///
     /// A name that promises something else than it would hold is refused.
+    #[doc(hidden)]
     pub fn for_output(path: &Path, chosen: Option<Self>) -> Result<Self> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let fault = match chosen.or(Self::of_extension(path)) {
@@ -146,6 +147,7 @@ impl Format {
     }
 
     /// Whether it can be shown on a terminal.
+    #[doc(hidden)]
     pub fn is_text(self) -> bool {
         !matches!(
             self,
@@ -229,7 +231,7 @@ impl Format {
         let found =
             Self::ALL.iter().filter(|format| !format.is_text()).chain(Self::ALL).find(|format| {
                 match format {
-                    Self::Native => iolog::is_native(head),
+                    Self::Native => iolog::internal::is_native(head),
                     Self::LogWrites => head.starts_with(&log_writes::MAGIC),
                     Self::Jsonl => jsonl::is_jsonl(text),
                     Self::Fio => fio::version_of(text) == Some(Version::Three),

@@ -27,7 +27,6 @@ mod input;
 mod inventory;
 mod jsonl;
 mod lines;
-mod listing;
 mod log_writes;
 mod losses;
 mod nbd;
@@ -46,17 +45,23 @@ mod vbox;
 mod words;
 
 pub use block::Level;
-pub use check::{Health, check};
 pub use convert::Conversion;
 pub use fio::FioWait;
 pub use format::Format;
-pub use image::{Image, ImageFormat, ImageOptions, save_raw};
+pub use image::{Image, ImageFormat, ImageOptions};
 pub use input::Progress;
-pub use inventory::{Amount, Inventory};
-pub use listing::Listing;
-#[doc(hidden)]
-pub use nbd::wire as nbd_wire;
-pub use output::OutputFile;
-pub use plain::{Plain, write_json};
+use output::OutputFile;
+use plain::{Plain, write_json};
 pub use trace::{Trace, TraceOptions};
 pub use units::TimeUnit;
+
+/// What the other iolog crates use. It is no part of the API, and can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::check::{Health, check};
+    pub use crate::image::save_raw;
+    pub use crate::inventory::{Amount, Inventory};
+    pub use crate::nbd::wire as nbd_wire;
+    pub use crate::output::OutputFile;
+    pub use crate::plain::{Plain, write_json};
+}

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use iolog::Result;
-use iolog_formats::{Plain, Progress};
+use iolog_formats::Progress;
+use iolog_formats::internal::Plain;
 
 /// Work that ends sooner than this shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(500);

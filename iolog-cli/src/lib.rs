@@ -5,6 +5,7 @@ mod commands;
 mod console;
 mod fuzzing;
 mod help;
+mod listing;
 mod signals;
 #[cfg(target_os = "linux")]
 mod template;

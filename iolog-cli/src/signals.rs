@@ -36,13 +36,13 @@ impl Interrupt {
 /// With a command, they are passed on and the recorder outlives it. SIGUSR1 is the recorder's own.
 #[cfg(target_os = "linux")]
 pub(crate) fn give_orders(
-    orders: std::sync::mpsc::Sender<iolog_capture::Order>,
+    orders: std::sync::mpsc::Sender<iolog_capture::internal::Order>,
     has_command: bool,
     is_traced: bool,
 ) -> Result<()> {
     use std::time::{Duration, Instant};
 
-    use iolog_capture::Order;
+    use iolog_capture::internal::Order;
     use signal_hook::consts::{SIGCHLD, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ};
     use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Body, Context, Event, Stack, StackTable};
+use crate::stack::StackTable;
+use crate::{Body, Context, Event, Stack};
 
 /// Processes that end unseen would grow the table for good, so the oldest are forgotten.
 const MOST_CONTEXTS: usize = 65_536;

@@ -36,9 +36,6 @@ mod header;
 pub mod internal;
 pub mod limits;
 mod logger;
-#[cfg(feature = "modules")]
-#[doc(hidden)]
-pub mod modules;
 mod named;
 mod native;
 mod pairing;
@@ -63,14 +60,12 @@ pub use extent::Extent;
 pub use fingerprint::Fingerprint;
 pub use header::{Compression, Header, Mode, Ordering, Payload};
 pub use logger::{Buffer, Completion, Logger, LoggerBuilder, Request, Token, WhenFull};
-pub use native::{Peek, Reader, Segments, Totals, Writer, is_native};
+pub use native::{Peek, Reader, Segments, Totals, Writer};
 pub use pairing::Pairing;
 pub use point::Point;
 pub use range_map::RangeMap;
 pub use registers::{RegisterMask, Registers};
 pub use sequencer::Sequencer;
 pub use source::{End, Sink, Source};
-#[doc(hidden)]
-pub use stack::StackTable;
 pub use stack::{Frame, Mapping, Module, Stack};
 pub use window::{Place, Window};

@@ -6,7 +6,8 @@ use iolog::{
     Body, Complete, Content, Errno, Event, Extent, Flags, Header, Op, OpKind, Payload, Source,
     Start,
 };
-use iolog_formats::{Conversion, Format, Inventory, Level, Trace};
+use iolog_formats::internal::Inventory;
+use iolog_formats::{Conversion, Format, Level, Trace};
 use iolog_tests::history::{History, Shape};
 use iolog_tests::scratch::data;
 use rand::{Rng, RngExt};

@@ -179,7 +179,8 @@ fn a_log_with_the_most_open_requests_still_opens() {
         (limits::OPEN_REQUESTS, ErrorKind::Limit)
     );
     let log = out.bytes();
-    let inventory = iolog_formats::Inventory::take(&mut Reader::new(&log[..]).unwrap()).unwrap();
+    let inventory =
+        iolog_formats::internal::Inventory::take(&mut Reader::new(&log[..]).unwrap()).unwrap();
     assert_eq!(inventory.unfinished, Some(limits::OPEN_REQUESTS));
     assert!(inventory.gaps > 0);
 }

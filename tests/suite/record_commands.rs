@@ -331,7 +331,7 @@ fn force_replaces_what_a_link_leads_to_and_never_a_backing_file() {
     scratch.write("base.raw", [3; 512]);
     std::os::unix::fs::symlink("old", scratch.path("link")).unwrap();
     scratch.ok("iolog record base.raw -o link --force -- true");
-    assert!(scratch.path("link").is_symlink() && iolog::is_native(&scratch.read("old")));
+    assert!(scratch.path("link").is_symlink() && iolog::internal::is_native(&scratch.read("old")));
     if has(&["qemu-img"]) {
         scratch.ok("qemu-img create -f qcow2 -b base.raw -F raw top.qcow2");
         scratch

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
-use iolog::modules::{build_id, open_regular};
+use iolog::internal::modules::{build_id, open_regular};
 use iolog::{Frame, Module, Stack};
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 

@@ -4,8 +4,8 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use iolog::{Disk, Errno, Extent, Flags};
-use iolog_formats::nbd_wire::command_flag::{DF, FUA, NO_HOLE, REQ_ONE};
-use iolog_formats::nbd_wire::{
+use iolog_formats::internal::nbd_wire::command_flag::{DF, FUA, NO_HOLE, REQ_ONE};
+use iolog_formats::internal::nbd_wire::{
     Field, MOST_PAYLOAD_BYTES, Request, allocation, command, error, error_of,
 };
 

@@ -2,8 +2,8 @@
 
 use std::io::{self, BufRead, Write};
 
-use iolog_formats::nbd_wire::handshake_flag::{FIXED_NEWSTYLE, NO_ZEROES};
-use iolog_formats::nbd_wire::{
+use iolog_formats::internal::nbd_wire::handshake_flag::{FIXED_NEWSTYLE, NO_ZEROES};
+use iolog_formats::internal::nbd_wire::{
     BlockSizes, ContextQuery, Export, ExportQuery, Field, Greeting, MOST_PAYLOAD_BYTES,
     MOST_STRING_BYTES, OptionReply, OptionRequest, PADDING_BYTES, allocation, bytes_of, decode,
     export_flag, info, option, reply, violation,

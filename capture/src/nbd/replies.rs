@@ -5,7 +5,9 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iolog_formats::nbd_wire::{Chunk, Field, Request, SimpleReply, chunk, chunk_flag, command};
+use iolog_formats::internal::nbd_wire::{
+    Chunk, Field, Request, SimpleReply, chunk, chunk_flag, command,
+};
 
 use super::client::Transfers;
 use super::lock;

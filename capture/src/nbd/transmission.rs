@@ -8,7 +8,7 @@ use std::thread::{self, Scope};
 use std::time::Instant;
 
 use iolog::Flags;
-use iolog_formats::nbd_wire::{
+use iolog_formats::internal::nbd_wire::{
     Field, MOST_PAYLOAD_BYTES, REQUEST_BYTES, Request, command, error, violation,
 };
 

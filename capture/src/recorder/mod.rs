@@ -16,8 +16,8 @@ pub(crate) use watch::Watch;
 
 #[cfg(feature = "fuse")]
 use crate::fuse::Mount;
-use crate::trace::Tracer;
-use crate::{NbdServer, Origins, TraceOptions};
+use crate::trace::{TraceOptions, Tracer};
+use crate::{NbdServer, Origins};
 
 /// Leaves room for a socket's name within the kernel's limit on its path.
 const LONGEST_FOLDER_BYTES: usize = 70;

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use iolog::modules::Region;
+use iolog::internal::modules::Region;
 
 use super::call::{Buffers, Call, Span, Transfer};
 use super::claims::Claims;

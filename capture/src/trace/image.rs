@@ -5,7 +5,7 @@ use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use iolog::modules::Region;
+use iolog::internal::modules::Region;
 use iolog::{Error, Result};
 
 use super::descriptors::{Description, Identity};

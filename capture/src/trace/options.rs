@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use iolog::RegisterMask;
 
-/// Sets up [`FrontEnd::Trace`](crate::FrontEnd::Trace).
+/// Sets up [`FrontEnd::Trace`](crate::internal::FrontEnd::Trace).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TraceOptions {
@@ -21,7 +21,7 @@ impl TraceOptions {
     }
 
     /// Traces this running process and its descendants instead. They stand still from
-    /// [`Recorder::new`](crate::Recorder::new) until the recorder runs or is dropped, so that a copy
+    /// [`Recorder::new`](crate::internal::Recorder::new) until the recorder runs or is dropped, so that a copy
     /// of the image made between the two is exact.
     pub fn attach(self, pid: Option<u32>) -> Self {
         Self { pid, ..self }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use iolog::modules::{Modules, Region};
+use iolog::internal::modules::{Modules, Region};
 use iolog::{Context, Exit, ExitStatus, Frame, Logger, RegisterMask};
 
 use super::arch::{Abi, Snapshot};

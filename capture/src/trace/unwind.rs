@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
-use iolog::modules::Region;
+use iolog::internal::modules::Region;
 use iolog::{Frame, Mapping, limits};
 use object::{Object, ObjectSection, ReadCache};
 

@@ -2,9 +2,9 @@
 
 use std::net::{Shutdown, SocketAddr, TcpStream};
 
-use iolog_formats::nbd_wire::command::*;
-use iolog_formats::nbd_wire::command_flag::{DF, NO_HOLE};
-use iolog_formats::nbd_wire::{MOST_PAYLOAD_BYTES, Request, bytes_of, chunk};
+use iolog_formats::internal::nbd_wire::command::*;
+use iolog_formats::internal::nbd_wire::command_flag::{DF, NO_HOLE};
+use iolog_formats::internal::nbd_wire::{MOST_PAYLOAD_BYTES, Request, bytes_of, chunk};
 use rustix::net;
 
 use crate::client::{Client, request, with_payload};

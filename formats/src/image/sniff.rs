@@ -35,7 +35,7 @@ pub(super) fn refuse_if_not_raw(path: &Path) -> Result<()> {
     let what = match signed {
         Some((what, ..)) => what,
         None if tail.starts_with(VHD_COOKIE) => "a VHD image",
-        None if head.len() >= 8 && iolog::is_native(&head) => {
+        None if head.len() >= 8 && iolog::internal::is_native(&head) => {
             return Err(Error::refused(
                 "it looks like an iolog log, not an image; check the order of the arguments, \
                  or say what it is with --image-format",

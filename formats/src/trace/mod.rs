@@ -48,6 +48,7 @@ impl Trace {
     }
 
     /// The other level at which this very trace can be [read](TraceOptions::level), if it has one.
+    #[doc(hidden)]
     pub fn other_level(&self) -> Option<Level> {
         let level = self.header().metadata_value(OTHER_LEVEL_KEY)?.parse().ok();
         level.filter(|_| self.format.has_levels())
@@ -65,12 +66,14 @@ impl Trace {
 
     /// Says that its bytes were made from the file at `path`, which is then never an output either.
     #[must_use]
+    #[doc(hidden)]
     pub fn made_from(mut self, path: &Path) -> Self {
         self.origin.identities.extend(identity(path));
         self
     }
 
     /// Fails if `path` is another name for this trace.
+    #[doc(hidden)]
     pub fn refuse_as_output(&self, path: impl AsRef<Path>) -> Result<()> {
         self.origin.refuse_as_output(path.as_ref())
     }

@@ -83,6 +83,7 @@ impl TraceOptions {
     ///
     /// The format is the first one's, and the device is that of the first one that names devices.
     /// Each other choice goes to both, as far as it means something for their formats.
+    #[doc(hidden)]
     pub fn open_pair(&self, first: &Path, second: &Path) -> Result<[Trace; 2]> {
         if first == "-" && second == "-" {
             return Err(Error::invalid("only one of the logs can come from standard input"));

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
 use iolog::{Disk, Extent, Flags, MemDisk};
-use iolog_formats::nbd_wire::export_flag::*;
-use iolog_formats::nbd_wire::*;
+use iolog_formats::internal::nbd_wire::export_flag::*;
+use iolog_formats::internal::nbd_wire::*;
 
 pub(crate) const SIZE_BYTES: u64 = 2 << 20;
 pub(crate) const ALL_FEATURES: u16 = SEND_FLUSH | SEND_FUA | SEND_TRIM | SEND_WRITE_ZEROES;

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use iolog::{Disk, Errno, Extent, Flags, MemDisk};
 use iolog_formats::Image;
-use iolog_formats::nbd_wire::command::{FLUSH, READ, TRIM, WRITE, WRITE_ZEROES};
-use iolog_formats::nbd_wire::command_flag::{FUA, NO_HOLE};
-use iolog_formats::nbd_wire::export_flag::{READ_ONLY, SEND_FLUSH, SEND_TRIM};
-use iolog_formats::nbd_wire::{self as wire, Export, Field, OptionRequest, SimpleReply, reply};
+use iolog_formats::internal::nbd_wire::command::{FLUSH, READ, TRIM, WRITE, WRITE_ZEROES};
+use iolog_formats::internal::nbd_wire::command_flag::{FUA, NO_HOLE};
+use iolog_formats::internal::nbd_wire::export_flag::{READ_ONLY, SEND_FLUSH, SEND_TRIM};
+use iolog_formats::internal::nbd_wire::{
+    self as wire, Export, Field, OptionRequest, SimpleReply, reply,
+};
 
 use crate::mock_nbd::{ALL_FEATURES, Peer, SIZE_BYTES, listen};
 use crate::workload::{self, assert_same, contents};

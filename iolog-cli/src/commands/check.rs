@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use iolog::{End, Error, Result};
-use iolog_formats::write_json;
+use iolog_formats::internal::write_json;
 use serde_json::json;
 
 use super::{Status, end_name};
@@ -33,7 +33,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     }
     let mut bar = None;
     let watch = |progress| bar = Some(Bar::reading(progress));
-    let health = iolog_formats::check(
+    let health = iolog_formats::internal::check(
         &arguments.log.log,
         &arguments.log.options(),
         repair.map(|out| (out, arguments.force)),

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use iolog::{Compression, Error, Payload, Result, Source};
-use iolog_formats::{Conversion, Format, OutputFile};
+use iolog_formats::internal::OutputFile;
+use iolog_formats::{Conversion, Format};
 
 use super::Status;
 use crate::args::{LogArgs, WindowArgs, one_of, parse_block_size};

@@ -5,11 +5,12 @@ use std::time::Duration;
 use clap::Args;
 use iolog::{Extent, OpKind, Result};
 use iolog_analysis::Filter;
-use iolog_formats::{Conversion, Format, Listing};
+use iolog_formats::{Conversion, Format};
 
 use super::Status;
 use crate::args::{LogArgs, WindowArgs};
 use crate::console;
+use crate::listing::Listing;
 use crate::units::{parse_duration, parse_range};
 
 #[derive(Args)]

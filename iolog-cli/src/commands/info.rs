@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use clap::Args;
 use iolog::{Header, OpKind, Result, Source};
-use iolog_formats::{Format, Inventory, write_json};
+use iolog_formats::Format;
+use iolog_formats::internal::{Inventory, write_json};
 use serde_json::{Value, json};
 
 use super::{Status, end_name};

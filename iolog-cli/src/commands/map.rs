@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use iolog::{Header, Result};
 use iolog_analysis::{DiskMap, State};
-use iolog_formats::{OutputFile, write_json};
+use iolog_formats::internal::{OutputFile, write_json};
 use serde_json::{Value, json};
 
 use super::{Status, analyse};

@@ -10,8 +10,9 @@ use iolog::{
     Compression, Disk, Error, ExitStatus, FileDisk, Fingerprint, Logger, LoggerBuilder, Mode,
     Payload, RegisterMask, Result, WhenFull,
 };
-use iolog_capture::{FrontEnd, Notice, Recorder, TraceOptions};
-use iolog_formats::{Image, ImageFormat, OutputFile};
+use iolog_capture::internal::{FrontEnd, Notice, Recorder, TraceOptions};
+use iolog_formats::internal::OutputFile;
+use iolog_formats::{Image, ImageFormat};
 
 use super::Status;
 use crate::args::ImageArgs;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use iolog::{Header, Result};
 use iolog_analysis::Report;
-use iolog_formats::{OutputFile, write_json};
+use iolog_formats::internal::{OutputFile, write_json};
 use serde_json::json;
 
 use super::{Status, analyse};

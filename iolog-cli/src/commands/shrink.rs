@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::Args;
 use iolog::{Error, Reader, Result, Source};
-use iolog_formats::{Conversion, Format, OutputFile, write_json};
+use iolog_formats::internal::{OutputFile, write_json};
+use iolog_formats::{Conversion, Format};
 use iolog_replay::{Shrinker, Shrunk};
 use serde_json::json;
 

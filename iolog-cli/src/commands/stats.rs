@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use clap::Args;
 use iolog::{OpKind, Result};
 use iolog_analysis::{Distribution, GroupBy, Operation, Operations, Stats};
-use iolog_formats::{Plain, write_json};
+use iolog_formats::internal::{Plain, write_json};
 
 use super::{Status, analyse};
 use crate::args::{LogArgs, WindowArgs};

@@ -2,7 +2,8 @@
 
 use clap::Args;
 use iolog::{Point, Result};
-use iolog_formats::{Trace, write_json};
+use iolog_formats::Trace;
+use iolog_formats::internal::write_json;
 use iolog_replay::StaleBlocks;
 use serde_json::{Value, json};
 

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use iolog::internal::StackTable;
 use iolog::{
     Body, Content, Context, Durability, Error, Event, Extent, Op, OpKind, Promise, RangeMap,
-    Result, Source, Stack, StackTable, Start,
+    Result, Source, Stack, Start,
 };
 
 use super::fold::fold;

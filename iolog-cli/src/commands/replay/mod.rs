@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use iolog::{Disk, Logger, OpKind, Result};
-use iolog_formats::{Image, OutputFile, Trace};
+use iolog_formats::internal::OutputFile;
+use iolog_formats::{Image, Trace};
 use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
 
 use super::Status;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use iolog::{OpKind, Result};
-use iolog_formats::write_json;
+use iolog_formats::internal::write_json;
 use iolog_replay::{Difference, Percentiles, Summary};
 use serde_json::{Value, json};
 

@@ -10,7 +10,8 @@ use clap::Args;
 use iolog::{Disk, Error, Point, Result};
 use iolog_analysis::{CallStack, Symbols};
 use iolog_capture::fuse::Mount;
-use iolog_formats::{Image, ImageFormat, OutputFile, Plain, Trace, write_json};
+use iolog_formats::internal::{OutputFile, Plain, write_json};
+use iolog_formats::{Image, ImageFormat, Trace};
 use iolog_replay::crash::{
     Cause, CrashTest, Delivery, Loss, Mounter, Report, Settings, Shard, Tear, Watch,
 };
@@ -189,7 +190,7 @@ fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> 
     let base = arguments.base.as_deref().unwrap_or(Path::new(""));
     OutputFile::check_name(output, arguments.force, base)?;
     let crash = arguments.open(&Watch::default())?.rebuild(state)?;
-    iolog_formats::save_raw(&crash.disk(), output, arguments.force)?;
+    iolog_formats::internal::save_raw(&crash.disk(), output, arguments.force)?;
     if arguments.json {
         console::report(|out| write_json(out, &json!({"state": state, "mark": crash.mark()})))?;
     }

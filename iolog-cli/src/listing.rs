@@ -3,21 +3,17 @@
 use std::io::{self, Write};
 
 use iolog::{Body, Complete, Content, Context, Event, ExitStatus, Op, Result, Sink, Stack, Start};
-
-use crate::Plain;
+use iolog_formats::internal::Plain;
 
 /// How many bytes of a payload are shown.
 const SHOWN_BYTES: usize = 8;
 
 /// Lists events one a line: number, time in seconds, and what happened.
-///
-/// The layout may change between releases. Programs should read [`Jsonl`](crate::Format::Jsonl).
-#[derive(Debug)]
-pub struct Listing<W>(W);
+pub(crate) struct Listing<W>(W);
 
 impl<W: Write> Listing<W> {
     /// A listing in `out`, which should be buffered.
-    pub fn new(out: W) -> Self {
+    pub(crate) fn new(out: W) -> Self {
         Self(out)
     }
 
