@@ -17,6 +17,7 @@ const EXAMPLES: &[&str] = &[
     "record disk.raw -o trace.log --save-base base.raw -- qemu-io -f raw {} -c 'write 0 64k'",
     "record disk.raw -o trace.log --mount dir -- mkfs.ext4 {}",
     "record disk.raw -o trace.log --socket disk.sock --mode ring",
+    "record disk.raw -o trace.log --pid 1234 --sample stack",
     "mark committed",
     "replay trace.log copy.raw --speed max --until mark:committed",
     "replay sda.blktrace.0 a.raw --level queue --direct --prefill --closed-loop --record a.log",

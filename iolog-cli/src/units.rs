@@ -40,6 +40,11 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// `1 state` or `2 states`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub(crate) fn bytes(count: u64) -> String {
     let power = count.checked_ilog2().unwrap_or(0) / 10;
     match ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize] {

@@ -1,6 +1,7 @@
 //! A whole recording: a front end, a command to run, marks from outside, and an orderly end.
 
 mod child;
+mod image;
 mod marks;
 mod watch;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, mpsc};
 
+pub use image::describe_base;
 use iolog::{Disk, Error, Exit, ExitStatus, Logged, Logger, Result};
 use marks::MarkListener;
 pub use marks::{CONTROL_VARIABLE, send_mark};
@@ -93,6 +95,7 @@ pub struct Recorder {
     way: Way,
     marks: MarkListener,
     read_only: bool,
+    punch_is_discard: bool,
     hear: Hear,
     orders: (mpsc::Sender<Order>, mpsc::Receiver<Order>),
     _folder: tempfile::TempDir,
@@ -121,6 +124,11 @@ impl Recorder {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder =
             tempfile::Builder::new().prefix("iolog-").permissions(private).tempdir_in(parent)?;
+        let punch_is_discard = match front_end {
+            #[cfg(feature = "fuse")]
+            FrontEnd::Mount { punch_is_discard, .. } => punch_is_discard,
+            _ => false,
+        };
         let way = match front_end {
             FrontEnd::PrivateSocket => Way::Nbd(NbdServer::unix(folder.path().join("disk.sock"))?),
             FrontEnd::Socket(path) => Way::Nbd(NbdServer::unix(path)?),
@@ -139,6 +147,7 @@ impl Recorder {
             way,
             marks,
             read_only: false,
+            punch_is_discard,
             hear: Arc::new(hear),
             orders: mpsc::channel(),
             _folder: folder,
@@ -164,7 +173,7 @@ impl Recorder {
         logger: &Logger,
         launch: Launch<'_>,
     ) -> Result<Option<ExitStatus>> {
-        let Self { way, marks, read_only, hear, orders, _folder } = self;
+        let Self { way, marks, read_only, hear, orders, _folder, .. } = self;
         let (disk, origins) =
             (Logged::new(disk, logger.clone()), Arc::new(Origins::new(logger.clone())));
         let warn = {

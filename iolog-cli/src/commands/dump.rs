@@ -8,7 +8,7 @@ use iolog_analysis::Filter;
 use iolog_formats::{Conversion, Format};
 
 use super::Status;
-use crate::args::{LogArgs, WindowArgs};
+use crate::args::{LogArgs, WindowArgs, one_of};
 use crate::console;
 use crate::listing::Listing;
 use crate::units::{parse_duration, parse_range};
@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     log: LogArgs,
     /// Only these operations, such as write,flush
-    #[arg(long, value_name = "OPS", value_delimiter = ',', help_heading = "Filters")]
+    #[arg(long, value_name = "OPS", value_parser = one_of::<OpKind>(OpKind::NAMES), value_delimiter = ',', help_heading = "Filters")]
     op: Vec<OpKind>,
     /// Only requests that touch these bytes
     #[arg(long, value_name = "OFFSET[+LENGTH]", value_parser = parse_range, help_heading = "Filters")]

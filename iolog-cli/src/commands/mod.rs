@@ -33,7 +33,7 @@ use crate::console::{self, Bar};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Serve an image over NBD or FUSE, and log what is done to it
+    /// Log what a program does to an image, over NBD or FUSE or by tracing it
     #[cfg(target_os = "linux")]
     Record(record::Arguments),
     /// Name this moment in a running recording

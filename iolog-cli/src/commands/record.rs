@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use clap::{ArgGroup, Args, ValueEnum};
 use iolog::{
-    Compression, Disk, Error, ExitStatus, FileDisk, Fingerprint, Logger, LoggerBuilder, Mode,
-    Payload, RegisterMask, Result, WhenFull,
+    Compression, Error, ExitStatus, Logger, LoggerBuilder, Mode, Payload, RegisterMask, Result,
+    WhenFull,
 };
-use iolog_capture::internal::{FrontEnd, Notice, Recorder, TraceOptions};
+use iolog_capture::internal::{FrontEnd, Notice, Recorder, TraceOptions, describe_base};
+use iolog_formats::Image;
 use iolog_formats::internal::OutputFile;
-use iolog_formats::{Image, ImageFormat};
 
 use super::Status;
-use crate::args::ImageArgs;
+use crate::args::{ImageArgs, one_of};
 use crate::template::CommandArgs;
 use crate::units::parse_size;
 use crate::{console, signals};
@@ -24,6 +24,10 @@ use crate::{console, signals};
 #[command(group = ArgGroup::new("front").args(["socket", "listen", "mount", "pid", "trace"]))]
 #[command(group = ArgGroup::new("traced").args(["pid", "trace"]).conflicts_with("read_only"))]
 #[command(group = ArgGroup::new("reach").args(["socket", "listen", "mount", "pid", "command"]).multiple(true).required(true))]
+#[command(
+    override_usage = "iolog record [OPTIONS] <IMAGE> -o <LOG> [--mount <DIR> | --trace] -- <COMMAND>...
+       iolog record [OPTIONS] <IMAGE> -o <LOG> <--socket <PATH> | --listen <ADDR> | --mount <DIR> | --pid <PID>>"
+)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     image: ImageArgs,
@@ -69,11 +73,11 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "PATH", help_heading = "Front end")]
     control: Option<PathBuf>,
 
-    /// What to keep of reads: none, digest or data
-    #[arg(long, value_name = "LEVEL", default_value_t = Payload::Digest, help_heading = "Log")]
+    /// What to keep of reads
+    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Digest, help_heading = "Log")]
     reads: Payload,
-    /// What to keep of writes: none, digest or data
-    #[arg(long, value_name = "LEVEL", default_value_t = Payload::Data, help_heading = "Log")]
+    /// What to keep of writes
+    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Data, help_heading = "Log")]
     writes: Payload,
     /// What else to keep of each traced request
     #[arg(
@@ -87,20 +91,20 @@ pub(crate) struct Arguments {
     /// Which registers to sample: names such as rip,rsp or a mask [default: the general ones]
     #[arg(long, value_name = "MASK", requires = "traced", help_heading = "Log")]
     regs: Option<RegisterMask>,
-    /// When events reach the file: direct, memory, background or ring
-    #[arg(long, default_value_t = Mode::Background, help_heading = "Log")]
+    /// When events reach the file
+    #[arg(long, value_parser = one_of::<Mode>(Mode::NAMES), default_value_t = Mode::Background, help_heading = "Log")]
     mode: Mode,
-    /// How frames are stored: none or lz4
-    #[arg(long, value_name = "METHOD", default_value_t = Compression::None, help_heading = "Log")]
+    /// How frames are stored
+    #[arg(long, value_name = "METHOD", value_parser = one_of::<Compression>(Compression::NAMES), default_value_t = Compression::None, help_heading = "Log")]
     compression: Compression,
     /// When the log cannot keep up, drop requests from it rather than slow them down
     #[arg(long, help_heading = "Log")]
     drop_when_full: bool,
     /// How much a ring keeps [default: 16MiB]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Log")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size, help_heading = "Log")]
     ring_size: Option<u64>,
     /// Write numbered segments of this size
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Log")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size, help_heading = "Log")]
     rotate: Option<u64>,
     /// Keep only the newest N segments [default: all]
     #[arg(long, value_name = "N", requires = "rotate", help_heading = "Log")]
@@ -171,55 +175,6 @@ impl Arguments {
         }
         Ok(builder)
     }
-
-    fn open_image(&self) -> Result<Image> {
-        let (options, name) = (self.image.options().read_only(self.read_only), &self.image.image);
-        let image = match self.size {
-            _ if self.is_traced() && name.exists() => self.open_traced()?,
-            Some(size_bytes) if self.is_traced() => {
-                options.create(name, size_bytes)?.close()?;
-                return self.open_traced();
-            }
-            _ if self.is_traced() && options.exists(name) => {
-                return Err(Error::refused("only a file or a block device can be traced")
-                    .at(name.display()));
-            }
-            _ if options.exists(name) => options.open(name)?,
-            Some(size_bytes) => options.create(name, size_bytes)?,
-            None => {
-                return Err(
-                    Error::invalid("it does not exist; --size creates it").at(name.display())
-                );
-            }
-        };
-        let size_bytes = image.size_bytes();
-        if self.size.is_some_and(|wanted_bytes| wanted_bytes != size_bytes) {
-            console::tell(
-                "warning",
-                format_args!("{} exists and keeps its {size_bytes} bytes", name.display()),
-            );
-        }
-        if self.punch_as_discard && !image.discard_zeroes() {
-            return Err(Error::refused(
-                "--punch-as-discard needs an image that zeroes what is discarded: a raw or qcow2 file",
-            ));
-        }
-        Ok(image)
-    }
-
-    /// Without a lock, since it is the program's to use, and as the bytes that its calls name.
-    fn open_traced(&self) -> Result<Image> {
-        let (options, name) = (self.image.options().read_only(true), &self.image.image);
-        if options.open(name).map_or(true, |image| image.as_file().is_none()) {
-            let image = options.format(Some(ImageFormat::Raw)).open(name)?;
-            console::tell(
-                "warning",
-                "the log will be of the file's own bytes and not of the disk that they describe; replay it onto a .raw name",
-            );
-            return Ok(image);
-        }
-        options.open(name)
-    }
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
@@ -235,21 +190,16 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let recorder = Recorder::new(arguments.front_end(), arguments.control.as_deref(), hear)?
         .read_only(arguments.read_only);
 
-    let image = Arc::new(arguments.open_image()?);
+    let image =
+        Arc::new(recorder.open_image(image_name, arguments.image.options(), arguments.size)?);
     // Again, since a new image may have taken one of the names.
     outputs().try_for_each(|output| OutputFile::check_name(output, arguments.force, image_name))?;
     if let Some(base) = &arguments.save_base {
         image.save_raw(base, arguments.force)?;
         OutputFile::check_name(log, arguments.force, base)?;
     }
-    let base = Fingerprint::of(&*image, image.as_file().map(FileDisk::file));
-    let mut builder =
-        builder.base(&base.map_err(|error| Error::from(error).at(image_name.display()))?);
-    if let Some(sector_bytes) = image.as_file().and_then(FileDisk::sector_size_bytes) {
-        builder = builder.sector_size_bytes(sector_bytes);
-    }
-
-    let logger = builder.disk_size_bytes(image.size_bytes()).create(log)?;
+    let builder = describe_base(builder, &image).map_err(|error| error.at(image_name.display()))?;
+    let logger = builder.create(log)?;
     // Only now, since opening a named pipe can wait, and Ctrl-C must end that.
     signals::give_orders(recorder.orders(), has_command, arguments.is_traced())?;
 

@@ -8,14 +8,14 @@ use iolog_analysis::{Distribution, GroupBy, Operation, Operations, Stats};
 use iolog_formats::internal::{Plain, write_json};
 
 use super::{Status, analyse};
-use crate::args::{LogArgs, WindowArgs};
+use crate::args::{LogArgs, WindowArgs, one_of};
 use crate::console::{self, row};
 use crate::units::{bytes, time};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// Also give the figures of each queue, process, mark, call site or whole call stack
-    #[arg(long, alias = "group-by", value_name = "queue|process|mark|site|stack")]
+    #[arg(long, value_name = "WHAT", value_parser = one_of::<GroupBy>(GroupBy::NAMES))]
     by: Option<GroupBy>,
     #[command(flatten)]
     window: WindowArgs,

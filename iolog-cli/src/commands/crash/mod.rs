@@ -1,6 +1,7 @@
 //! `iolog crash`
 
-use std::io::{self, Write};
+mod summary;
+
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,24 +9,18 @@ use std::time::Duration;
 
 use clap::Args;
 use iolog::{Disk, Error, Point, Result};
-use iolog_analysis::{CallStack, Symbols};
 use iolog_capture::fuse::Mount;
-use iolog_formats::internal::{OutputFile, Plain, write_json};
-use iolog_formats::{Image, ImageFormat, Trace};
-use iolog_replay::crash::{
-    Cause, CrashTest, Delivery, Loss, Mounter, Report, Settings, Shard, Tear, Watch,
-};
-use serde_json::{Value, json};
+use iolog_formats::Trace;
+use iolog_formats::internal::{OutputFile, write_json};
+use iolog_replay::crash::{CrashTest, Delivery, Mounter, Settings, Shard, Tear, Watch};
+use serde_json::json;
 
 use super::Status;
-use crate::args::LogArgs;
+use crate::args::{AccessArgs, LogArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
 use crate::template::CommandArgs;
 use crate::units::{parse_duration, parse_size};
-
-/// How many of the last lines that a checker printed are shown.
-const OUTPUT_LINES: usize = 8;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -33,15 +28,11 @@ pub(crate) struct Arguments {
     log: LogArgs,
     /// The image that the recording began with, which is only read [default: zeros]
     base: Option<PathBuf>,
-    /// What the base is, where its name does not say: raw or qcow2
-    #[arg(long, value_name = "FORMAT", requires = "base", help_heading = "Input")]
-    image_format: Option<ImageFormat>,
-    /// Let a qcow2 base name backing and data files outside its own folder
-    #[arg(long, requires = "base", help_heading = "Input")]
-    allow_backing: bool,
+    #[command(flatten)]
+    access: AccessArgs,
 
-    /// What can survive of a request that is not durable: any, prefix or none
-    #[arg(long, value_name = "HOW", default_value_t = Tear::Any, help_heading = "Model")]
+    /// What can survive of a request that is not durable
+    #[arg(long, value_name = "HOW", value_parser = one_of::<Tear>(Tear::NAMES), default_value_t = Tear::Any, help_heading = "Model")]
     tear: Tear,
     /// The aligned unit that the disk writes whole or not at all
     #[arg(long, value_name = "BYTES", default_value = "512", value_parser = parse_size, help_heading = "Model")]
@@ -78,8 +69,8 @@ pub(crate) struct Arguments {
     /// A checker that takes longer is killed, and has failed
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration, help_heading = "Checker")]
     timeout: Duration,
-    /// How a checker gets its image: auto, reflink, fuse or copy
-    #[arg(long, value_name = "HOW", default_value_t = Delivery::Auto, help_heading = "Checker")]
+    /// How a checker gets its image
+    #[arg(long, value_name = "HOW", value_parser = one_of::<Delivery>(Delivery::NAMES), default_value_t = Delivery::Auto, help_heading = "Checker")]
     deliver: Delivery,
 
     /// Check nothing, and build the image of the state with this id
@@ -133,8 +124,7 @@ impl Arguments {
         self.output.iter().try_for_each(|output| trace.refuse_as_output(output))?;
         let test = CrashTest::new(trace, Trace::reopen, self.settings().watch(watch.clone()));
         let Some(base) = &self.base else { return Ok(test) };
-        let options = Image::options().format(self.image_format).read_only(true);
-        let image = options.allow_any_backing(self.allow_backing).open(base)?;
+        let image = self.access.options().read_only(true).open(base)?;
         let file = image.as_file().map(|disk| disk.file().try_clone()).transpose()?;
         Ok(test.base(Arc::new(image), file))
     }
@@ -176,13 +166,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         test.check_with_command(command_for, arguments.timeout, arguments.deliver, Some(&Fuse));
     drop(bar);
     let report = report?;
-    console::warn_all(&report.warnings);
-    let mut symbols = Symbols::default();
-    let names = &mut |loss: &Loss| symbols.resolve(loss.stack.as_ref()?);
-    console::report(|out| match arguments.json {
-        true => write_json(out, &report_json(&report, names)),
-        false => print(out, &report, names),
-    })?;
+    summary::tell(&report, arguments.json)?;
     Ok(interrupt.exit_code().map_or(Status::finding_if(!report.is_pass()), Status::Code))
 }
 
@@ -195,90 +179,4 @@ fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> 
         console::report(|out| write_json(out, &json!({"state": state, "mark": crash.mark()})))?;
     }
     Ok(Status::Done)
-}
-
-/// Gives the code behind a lost request.
-type Names<'a> = &'a mut dyn FnMut(&Loss) -> Option<CallStack>;
-
-fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<()> {
-    for cause in &report.failures {
-        console::row(out, "failure", format_args!("{} ({} states)", cause.reason, cause.states))?;
-        console::row(out, "state", &cause.state)?;
-        let event = cause.event_number.map(|number| format!("after event {number}"));
-        console::row(out, "power cut", event.as_deref().unwrap_or("before any event"))?;
-        cause.mark.iter().try_for_each(|mark| console::row(out, "last mark", mark))?;
-        if cause.lost.is_empty() {
-            console::row(out, "damage", "nothing is lost")?;
-        }
-        for loss in &cause.lost {
-            console::row(out, "damage", loss)?;
-            names(loss).iter().try_for_each(|stack| console::row(out, "issued in", &stack.site))?;
-        }
-        for id in &cause.reordered {
-            console::row(out, "order", format_args!("request {id} overtook an earlier one"))?;
-        }
-        let lines: Vec<_> = cause.output.lines().filter(|line| !line.trim().is_empty()).collect();
-        for line in &lines[lines.len().saturating_sub(OUTPUT_LINES)..] {
-            writeln!(out, "  | {}", Plain(line))?;
-        }
-        writeln!(out)?;
-    }
-    let Report { states_checked, states_failed, points, exhaustive_points, .. } = report;
-    let coverage = match (report.is_exhaustive(), report.ended_early) {
-        (true, _) => "exhaustive".to_owned(),
-        (_, true) => "not exhaustive: it ended early".to_owned(),
-        _ => format!("not exhaustive: {} points have more states", points - exhaustive_points),
-    };
-    writeln!(
-        out,
-        "checked {states_checked} states at {points} points ({coverage}): {states_failed} failed"
-    )?;
-    let unlisted = states_failed - report.failures.iter().map(|cause| cause.states).sum::<u64>();
-    if unlisted > 0 {
-        writeln!(out, "{unlisted} of them have other causes than those listed")?;
-    }
-    if !report.failures.is_empty() {
-        writeln!(out, "to get an image: iolog crash LOG [BASE] --state ID -o IMAGE")?;
-    }
-    Ok(())
-}
-
-fn report_json(report: &Report, names: Names<'_>) -> Value {
-    json!({
-        "states_checked": report.states_checked,
-        "states_failed": report.states_failed,
-        "exhaustive": report.is_exhaustive(),
-        "points": report.points,
-        "exhaustive_points": report.exhaustive_points,
-        "ended_early": report.ended_early,
-        "failures": Value::from_iter(report.failures.iter().map(|cause| cause_json(cause, names))),
-    })
-}
-
-fn cause_json(cause: &Cause, names: Names<'_>) -> Value {
-    json!({
-        "state": cause.state,
-        "lost": Value::from_iter(cause.lost.iter().map(|loss| loss.id)),
-        "requests": Value::from_iter(cause.lost.iter().map(|loss| loss_json(loss, names(loss)))),
-        "reordered": cause.reordered,
-        "event": cause.event_number,
-        "mark": cause.mark,
-        "reason": cause.reason,
-        "output": cause.output,
-        "states": cause.states,
-    })
-}
-
-fn loss_json(loss: &Loss, stack: Option<CallStack>) -> Value {
-    json!({
-        "id": loss.id,
-        "event": loss.event_number,
-        "op": loss.op.name(),
-        "offset": loss.extent.offset_bytes,
-        "length": loss.extent.length_bytes,
-        "torn": Value::from_iter(loss.torn.iter().map(|run| [run.offset_bytes, run.length_bytes])),
-        "growth": loss.is_growth,
-        "origin": loss.origin.as_ref().map(|by| json!({"name": by.name, "pid": by.pid, "tid": by.tid})),
-        "stack": stack,
-    })
 }

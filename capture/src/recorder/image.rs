@@ -1,0 +1,76 @@
+//! The image of a recording, opened as its front end needs it.
+
+use std::path::Path;
+
+use iolog::{Disk, Error, FileDisk, Fingerprint, LoggerBuilder, Result};
+use iolog_formats::{Image, ImageFormat, ImageOptions};
+
+use super::{Notice, Recorder, Way};
+
+impl Recorder {
+    /// Opens the image to record. A missing one is made if it is given a size.
+    pub fn open_image(
+        &self,
+        name: &Path,
+        options: ImageOptions,
+        size_bytes: Option<u64>,
+    ) -> Result<Image> {
+        let (options, is_traced) =
+            (options.read_only(self.read_only), matches!(self.way, Way::Trace(_)));
+        let existed = options.exists(name);
+        let image = match (existed, size_bytes) {
+            (false, None) => {
+                return Err(
+                    Error::invalid("it does not exist; --size creates it").at(name.display())
+                );
+            }
+            (false, Some(size_bytes)) if is_traced => {
+                options.create(name, size_bytes)?.close()?;
+                self.open_traced(name, options)?
+            }
+            (false, Some(size_bytes)) => options.create(name, size_bytes)?,
+            (true, _) if is_traced => self.open_traced(name, options)?,
+            (true, _) => options.open(name)?,
+        };
+        let found_bytes = image.size_bytes();
+        if existed && size_bytes.is_some_and(|wanted_bytes| wanted_bytes != found_bytes) {
+            self.warn(&format!("{} exists and keeps its {found_bytes} bytes", name.display()));
+        }
+        if self.punch_is_discard && !image.discard_zeroes() {
+            return Err(Error::refused(
+                "--punch-as-discard needs an image that zeroes what is discarded: a raw or qcow2 file",
+            ));
+        }
+        Ok(image)
+    }
+
+    /// Without a lock, since it is the program's to use, and as the bytes that its calls name.
+    fn open_traced(&self, name: &Path, options: ImageOptions) -> Result<Image> {
+        if !name.exists() {
+            let message = "only a file or a block device can be traced";
+            return Err(Error::refused(message).at(name.display()));
+        }
+        let options = options.read_only(true);
+        if let Some(image) = options.open(name).ok().filter(|image| image.as_file().is_some()) {
+            return Ok(image);
+        }
+        let image = options.format(Some(ImageFormat::Raw)).open(name)?;
+        self.warn(
+            "the log will be of the file's own bytes and not of the disk that they describe; \
+             replay it onto a .raw name",
+        );
+        Ok(image)
+    }
+
+    fn warn(&self, warning: &str) {
+        (self.hear)(Notice::Warning(warning));
+    }
+}
+
+/// Has a log's header say what `image` is like now.
+pub fn describe_base(builder: LoggerBuilder, image: &Image) -> Result<LoggerBuilder> {
+    let base = Fingerprint::of(image, image.as_file().map(FileDisk::file))?;
+    let builder = builder.base(&base).disk_size_bytes(image.size_bytes());
+    let sector_bytes = image.as_file().and_then(FileDisk::sector_size_bytes);
+    Ok(sector_bytes.into_iter().fold(builder, LoggerBuilder::sector_size_bytes))
+}
