@@ -69,11 +69,15 @@ impl Reader {
     }
 
     fn has(&self, need: &str) -> bool {
-        if need != "direct-io" {
-            return has(&[need]);
+        match need {
+            "direct-io" => {
+                let probe = FileDisk::options().direct(true).create(self.scratch.path("probe"), 0);
+                let is_met = probe.is_ok_and(|disk| disk.alignment_bytes() == 512);
+                can_run(is_met, "direct I/O of 512 bytes")
+            }
+            "x86-64" => can_run(cfg!(target_arch = "x86_64"), need),
+            _ => has(&[need]),
         }
-        let probe = FileDisk::options().direct(true).create(self.scratch.path("probe"), 0);
-        can_run(probe.is_ok_and(|disk| disk.alignment_bytes() == 512), "direct I/O of 512 bytes")
     }
 
     /// A block's lines as a script that checks each exit status.
