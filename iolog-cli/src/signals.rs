@@ -43,14 +43,14 @@ pub(crate) fn give_orders(
     use std::time::{Duration, Instant};
 
     use iolog_capture::internal::Order;
-    use signal_hook::consts::{SIGCHLD, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ};
+    use signal_hook::consts::{SIGCHLD, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
     use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
 
     const REPEAT: Duration = Duration::from_secs(1);
     // SIGXFSZ is caught so that a log that passes a size limit is an error and not our death.
     let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ];
-    // A tracer gets one at every stop, and would spend its time on them.
-    let wanted = wanted.into_iter().chain((!is_traced).then_some(SIGCHLD));
+    // A tracer would get a SIGCHLD at every stop, and its tracees cannot run while it is stopped.
+    let wanted = wanted.into_iter().chain([if is_traced { SIGTSTP } else { SIGCHLD }]);
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new(wanted.chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;
     std::thread::Builder::new().name("iolog-signals".into()).spawn(move || {
@@ -60,6 +60,7 @@ pub(crate) fn give_orders(
             let is_from_keys = matches!(signal.si_signo, SIGINT | SIGQUIT) && signal.si_code > 0;
             let order = match signal.si_signo {
                 SIGUSR1 => Order::Commit,
+                SIGTSTP => Order::Suspend,
                 SIGCHLD | SIGXFSZ => Order::Look,
                 _ if has_command && is_from_keys => Order::Stop,
                 number if has_command => Order::Signal(number),

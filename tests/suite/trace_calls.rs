@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use iolog_tests::outside::{has, loop_device};
+use iolog_tests::outside::{Cleanup, has, loop_device};
 use iolog_tests::scratch::{Scratch, wait_for};
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ fn each_family_of_calls_is_logged_as_it_happened() {
     assert!(assert_exact(&scratch)["verified_reads"].as_u64() >= Some(5));
 
     trace(&scratch, "./calls emptied {}");
-    assert_eq!(requests(&scratch), ["resize 0", "write 0 3", "resize 0", "write 0 3"]);
+    assert_eq!(requests(&scratch), ["resize 0", "write 0 3", "resize 0", "write 0 3", "resize 2"]);
     assert_exact(&scratch);
 }
 
@@ -78,6 +78,8 @@ fn aio_completions_that_are_taken_without_a_call_are_seen() {
     assert_eq!(requests[..3], ["write 0 4096", "write 1048576 4096 errno 125", "read 0 4096"]);
     assert_eq!(requests.len(), 301);
     assert_exact(&scratch);
+    trace(&scratch, "./calls aio_appends {}");
+    assert_exact(&scratch);
 }
 
 #[test]
@@ -99,6 +101,33 @@ fn a_device_is_matched_by_its_number_and_its_ioctls_are_logged() {
     ];
     assert_eq!(requests(&scratch), wanted);
     assert_exact(&scratch);
+}
+
+#[test]
+fn a_device_that_is_reached_through_a_mount_or_a_partition_has_gaps() {
+    let needs = ["root", "/dev/loop-control", "losetup", "mkfs.ext4", "mount", "addpart", "dd"];
+    let Some(scratch) = with_calls().filter(|_| has(&needs)) else { return };
+    scratch.write("disk.raw", vec![0; 8 << 20]);
+    scratch.ok("mkfs.ext4 -q disk.raw");
+    let (device, _detach) = loop_device(&scratch, "disk.raw");
+    let record = format!("iolog record {device} -o log --force --trace --");
+    scratch.ok(&format!("{record} sh -c 'mkdir m; mount {{}} m && umount m'")).says("is mounted");
+    assert!(!events(&scratch, "gap").is_empty());
+
+    scratch.ok(&format!("addpart {device} 1 2048 2048"));
+    let _remove = Cleanup(&scratch, format!("delpart {device} 1"));
+    let numbers = std::fs::read_to_string(format!("/sys/class/block/{}p1/dev", &device[5..]));
+    scratch.ok(&format!("mknod part b {}", numbers.unwrap().replace(':', " ")));
+    scratch.ok(&format!("{record} dd if=calls of=part count=1")).says("shares sectors");
+    assert!(!events(&scratch, "gap").is_empty());
+}
+
+#[test]
+fn a_traced_fuse_server_is_never_waited_for() {
+    let Some(scratch) = with_calls().filter(|_| has(&["root", "/dev/fuse"])) else { return };
+    let inner = "$IOLOG record inner.raw --size 4k -o inner.log --mount dir -- tee dir/disk.raw";
+    trace(&scratch, &format!("sh -c 'mkdir dir; echo x | {inner}'")).says("no traced process");
+    assert_eq!(scratch.read("inner.raw"), b"x\n");
 }
 
 #[test]
@@ -146,7 +175,7 @@ fn files_beside_the_image_get_a_warning_and_others_none() {
         "sh -c 'echo a > {}-wal; echo a >> {}-wal; echo b > $TMPDIR/far; echo c | tee {}'",
     );
     assert_eq!(told.says("disk.raw-wal is written too").stderr.matches("warning").count(), 1);
-    trace(&scratch, "sh -c 'mv {} old.raw'").says("removed or replaced").says("no traced process");
+    trace(&scratch, "sh -c 'mv {} old.raw'").says("removed or replaced");
 }
 
 #[test]

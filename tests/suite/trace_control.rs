@@ -64,6 +64,41 @@ fn a_sleeping_call_goes_on_and_signals_arrive() {
 }
 
 #[test]
+fn a_timeout_comes_however_many_ignored_signals_do() {
+    let Some(scratch) = with_calls() else { return };
+    trace(&scratch, "./calls pestered {}");
+}
+
+#[test]
+fn a_process_whose_threads_keep_running_new_programs_is_caught() {
+    let Some(scratch) = with_calls() else { return };
+    let program = scratch.spawn("./calls execs_for_ever disk.raw", Stdio::null());
+    for _ in 0..20 {
+        let recorder = attach(&scratch, &program);
+        wait_for("a write", || scratch.run("iolog dump log").stdout.contains("write"));
+        recorder.signal("INT");
+        recorder.wait().status(0);
+        assert!(events(&scratch, "gap").is_empty());
+    }
+}
+
+#[test]
+fn the_recorder_stops_only_after_its_command_has() {
+    let Some(scratch) = with_calls() else { return };
+    let line = "iolog record disk.raw -o log --mode direct --trace -- ./calls pauses {}";
+    let mut recorder = scratch.spawn(line, Stdio::piped());
+    wait_for_output(&recorder, "waiting ");
+    // As a terminal signals them.
+    let both = format!("{} {}", recorder.child.id(), events(&scratch, "context")[0]["pid"]);
+    scratch.ok(&format!("sh -c 'kill -TSTP {both}'"));
+    wait_for_state(recorder.child.id(), "T");
+    wait_for_output(&recorder, "waiting tidied ");
+    scratch.ok(&format!("sh -c 'kill -CONT {both}'"));
+    drop(recorder.child.stdin.take());
+    recorder.wait().status(0);
+}
+
+#[test]
 fn a_stopped_process_stays_stopped() {
     let Some(scratch) = with_calls() else { return };
     let mut program = sleeper(&scratch);

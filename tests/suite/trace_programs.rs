@@ -34,9 +34,8 @@ fn qemu_io_mkfs_and_dd_replay_to_identical_images() {
         let told = trace(&scratch, command).stderr;
         assert!(!told.contains("iolog: warning"), "{told}");
         assert!(assert_exact(&scratch)["requests"].as_u64() > Some(7), "{command}");
-        // QEMU tries whether AIO can flush, and does not wait for the answer.
         let unfinished = scratch.ok("iolog stats log --json").json()["unfinished"].as_u64();
-        assert!(unfinished.unwrap() <= command.contains("native").into(), "{command}");
+        assert_eq!(unfinished, Some(0), "{command}");
     }
 }
 

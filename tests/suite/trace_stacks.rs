@@ -57,6 +57,15 @@ fn blame_names_the_function_and_line_in_an_optimised_program() {
 }
 
 #[test]
+fn a_stack_ends_where_its_tables_do() {
+    let Some(scratch) = recorded("-fno-asynchronous-unwind-tables -g0", "--sample stack") else {
+        return;
+    };
+    let stack = scratch.ok("iolog blame log 4096 --json").json()["history"][0]["stack"].clone();
+    assert_eq!(stack["calls"].as_array().unwrap().last().unwrap()["function"], "write_record");
+}
+
+#[test]
 fn every_analysis_shows_the_code_and_each_stack_is_stored_once() {
     let Some(scratch) = recorded("", "--sample regs,stack") else { return };
     let stacks = events(&scratch, "stack");

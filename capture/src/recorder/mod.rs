@@ -82,6 +82,8 @@ pub enum Order {
     Commit,
     /// Send the command this signal.
     Signal(i32),
+    /// Stop this process once a traced command has stopped, as Ctrl-Z would.
+    Suspend,
     /// Look at once whether the command has ended.
     Look,
 }

@@ -88,6 +88,7 @@ pub(super) enum Call {
     },
     /// Sets some file's times.
     Touch,
+    Mount,
     AioSubmit {
         context: u64,
         count: u64,

@@ -1,21 +1,18 @@
-//! What a tracee's descriptors and paths lead to.
+//! What a tracee's descriptors lead to.
 //!
 //! The kernel is asked at each call, so no `dup`, `fork` or passing over a socket has to be followed.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
 use rustix::path::DecInt;
 
-use super::call::Span;
 use super::status;
-use super::sys::{self, Tid};
+use super::sys::Tid;
 
 /// Well below any limit on our own descriptors.
 const MOST_HANDLES: usize = 256;
@@ -122,27 +119,4 @@ impl Descriptors {
     pub(super) fn forget(&mut self, tid: Tid) {
         self.0.retain(|key, _| key.0 != tid);
     }
-}
-
-/// Our way to the file that a tracee names by the string at `address`.
-pub(super) fn path(tid: Tid, folder_fd: i32, address: u64) -> PathBuf {
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    sys::read_memory(tid, &[Span { address, length_bytes: bytes.len() as u64 }], &mut bytes);
-    let named =
-        Path::new(OsStr::from_bytes(bytes.split(|&byte| byte == 0).next().unwrap_or_default()));
-    // Through their root, the first four would still lead to our own descriptors.
-    let own = [
-        ("/proc/self", "."),
-        ("/proc/thread-self", "."),
-        ("/dev/fd", "fd"),
-        ("/dev/stdout", "fd/1"),
-        ("/", "root"),
-    ];
-    let absolute = own.iter().find_map(|(prefix, ours)| {
-        Some(Path::new(ours).iter().chain(named.strip_prefix(prefix).ok()?).collect::<PathBuf>())
-    });
-    status::folder(tid).join(absolute.unwrap_or_else(|| match folder_fd {
-        libc::AT_FDCWD => Path::new("cwd").join(named),
-        _ => Path::new("fd").join(folder_fd.to_string()).join(named),
-    }))
 }

@@ -9,8 +9,8 @@ use iolog::internal::modules::Region;
 use iolog::{Error, Result};
 
 use super::descriptors::{Description, Identity};
-use super::status;
 use super::sys::Tid;
+use super::{mounts, paths, status};
 
 /// A file's size and the time of its last change.
 type Stamp = Option<(u64, i64, i64)>;
@@ -87,7 +87,27 @@ impl Image {
     pub(super) fn backs(&self, tid: Tid, region: &Region) -> bool {
         let (device, inode) = (rustix::fs::makedev(region.device.0, region.device.1), region.inode);
         self.identity == Identity::File { device, inode }
-            || Identity::of_path(&region.path_in(&status::folder(tid))) == self.identity
+            || paths::look_up(tid, libc::AT_FDCWD, Path::new(&region.path)) == Some(self.identity)
+    }
+
+    /// Whether this is a partition of it, the disk that holds it, or a device stacked on it.
+    pub(super) fn is_kin(&self, other: Identity) -> bool {
+        let (Identity::Device(ours), Identity::Device(theirs)) = (self.identity, other) else {
+            return false;
+        };
+        let folder = |device| {
+            let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+            fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()
+        };
+        folder(ours)
+            .zip(folder(theirs))
+            .is_some_and(|(ours, theirs)| ours.starts_with(&theirs) || lies_on(&theirs, &ours))
+    }
+
+    /// The kernel then writes to it on its own.
+    pub(super) fn is_mounted(&self, tid: Tid) -> bool {
+        self.is_device()
+            && mounts::devices(tid).into_iter().any(|device| self.is_kin(Identity::Device(device)))
     }
 
     /// The processes that have it open for writing, of those that we may look at.
@@ -101,4 +121,13 @@ impl Image {
             })
         })
     }
+}
+
+/// For the folders of two devices under `/sys`.
+fn lies_on(upper: &Path, lower: &Path) -> bool {
+    let beneath = fs::read_dir(upper.join("slaves")).into_iter().flatten().flatten();
+    upper.starts_with(lower)
+        || beneath
+            .filter_map(|link| fs::canonicalize(link.path()).ok())
+            .any(|next| lies_on(&next, lower))
 }

@@ -11,13 +11,17 @@ mod claims;
 mod descriptors;
 mod filter;
 mod image;
+mod job;
 mod launch;
 mod ledger;
+mod mounts;
 mod neighbours;
 mod options;
+mod paths;
 mod plan;
 mod planner;
 mod processes;
+mod restart;
 mod session;
 mod status;
 mod sys;
@@ -35,7 +39,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use image::Image;
 use iolog::{Error, Exit, Logger, Result};
+use job::Job;
 pub use options::TraceOptions;
 use session::Session;
 use sys::Tid;
@@ -52,11 +58,13 @@ struct Work {
     command: Option<Command>,
 }
 
-/// Whom a signal for the command goes to.
+/// The traced processes, for the thread that takes orders.
 #[derive(Default)]
 struct Living {
     first: Option<Tid>,
     all: BTreeSet<Tid>,
+    /// By job control.
+    stopped: BTreeSet<Tid>,
 }
 
 pub(crate) struct Tracer {
@@ -79,12 +87,20 @@ impl Tracer {
         let shared = Arc::clone(&living);
         let trace = move || {
             let seized = options.pid.map(attach::attach).transpose();
+            // Before the base is copied, so that a change from outside during that is noticed.
+            let early = Image::open(&options.image);
             let _ =
                 tell_ready.send((sys::own_tid(), seized.as_ref().map(drop).map_err(Error::clone)));
             let (Ok(seized), Ok(Work { logger, hear, command })) = (seized, given.recv()) else {
                 return Ok(None);
             };
-            let session = Session::new(&options, &logger, &hear, &shared)?;
+            let session = Session::new(
+                &options,
+                early.or_else(|_| Image::open(&options.image))?,
+                &logger,
+                &hear,
+                &shared,
+            );
             match (seized, command) {
                 (Some(seized), None) => session.follow_attached(seized, rung),
                 (None, Some(command)) => session.follow_launched(command),
@@ -112,12 +128,14 @@ impl Tracer {
     ) -> Result<Option<Exit>> {
         let work = Work { logger: logger.clone(), hear: Arc::clone(watch.hear), command };
         self.work.take().and_then(|sender| sender.send(work).ok()).ok_or_else(panicked)?;
+        let mut job = Job::new(&self.living, watch.hear);
         while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
             match watch.next_order(Duration::from_millis(5)) {
                 Order::Stop if self.is_attached => self.doorbell = None,
-                Order::Stop => self.signal(None, libc::SIGTERM),
-                Order::Signal(signal) => self.signal(Some(signal), signal),
-                _ => {}
+                Order::Suspend if self.is_attached => (watch.hear)(Notice::Warning(
+                    "the recorder will not stop, since the process would stop too; Ctrl-C detaches",
+                )),
+                order => job.obey(order),
             }
         }
         let exit = self.join()?;
@@ -125,15 +143,6 @@ impl Tracer {
             (watch.hear)(Notice::Detached);
         }
         Ok(exit.filter(|_| !self.is_attached))
-    }
-
-    /// Signals the command, or once that has ended, whatever it left running.
-    fn signal(&self, for_command: Option<i32>, for_others: i32) {
-        let living = lock(&self.living);
-        match living.first.filter(|first| living.all.contains(first)) {
-            Some(first) => for_command.into_iter().for_each(|signal| sys::kill(first, signal)),
-            None => living.all.iter().for_each(|&pid| sys::kill(pid, for_others)),
-        }
     }
 
     fn join(&mut self) -> Result<Option<Exit>> {

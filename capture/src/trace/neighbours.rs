@@ -5,14 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::descriptors::Identity;
-use super::status;
 use super::sys::Tid;
+use super::{paths, status};
 
 const MOST_TOLD: usize = 8;
 const MOST_REMEMBERED: usize = 4096;
 
 pub(super) struct Neighbours {
     folder: Identity,
+    path: Option<PathBuf>,
     /// A program that we launch inherits these, wherever the user has sent them.
     own_outputs: [Identity; 2],
     /// By name, since inodes are used again.
@@ -25,6 +26,7 @@ impl Neighbours {
         let own_outputs = [Identity::at(io::stdout(), ""), Identity::at(io::stderr(), "")];
         Self {
             folder: folder.map_or(Identity::Other, Identity::of_path),
+            path: folder.map(Path::to_owned),
             own_outputs: own_outputs.map(|output| output.unwrap_or(Identity::Other)),
             met: HashSet::new(),
             told: 0,
@@ -44,9 +46,9 @@ impl Neighbours {
         let path = std::fs::read_link(status::folder(tid).join(format!("fd/{fd}"))).ok()?;
         self.met.insert(path.clone()).then_some(())?;
         // The name is one of ours, unless the process has mounts of its own.
-        let roots = [PathBuf::from("/"), status::folder(tid).join("root")];
-        let is_near = path.strip_prefix("/").ok()?.ancestors().skip(1).any(|folder| {
-            roots.iter().any(|root| Identity::of_path(&root.join(folder)) == self.folder)
+        let is_near = path.ancestors().skip(1).any(|folder| {
+            Some(folder) == self.path.as_deref()
+                || paths::look_up(tid, libc::AT_FDCWD, folder) == Some(self.folder)
         });
         self.told += usize::from(is_near);
         is_near.then_some(path)

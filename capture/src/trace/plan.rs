@@ -58,6 +58,12 @@ pub(super) enum After {
     Opened {
         was_image: bool,
     },
+    /// A `truncate` whose path could not be looked up.
+    Truncated {
+        size_bytes: u64,
+        size_before_bytes: u64,
+    },
+    Mounted,
     /// A call that can change the size even when it fails.
     Allocated {
         size_before_bytes: u64,

@@ -5,14 +5,14 @@ use std::io;
 use iolog::{Extent, Op};
 
 use super::call::{self, Buffers, Call, Span, Transfer};
-use super::descriptors::{self, Descriptors, Identity};
+use super::descriptors::Descriptors;
 use super::image::Image;
 use super::neighbours::Neighbours;
 use super::plan::{Action, After, Plan, Step};
 use super::processes::Processes;
 use super::sys::{self, Tid};
 use super::unseen::Unseen;
-use super::{aio, uring};
+use super::{aio, paths, uring};
 
 /// The kernel's limits on one call.
 const MOST_TRANSFER_BYTES: u64 = 0x7fff_f000;
@@ -81,14 +81,23 @@ impl Planner<'_, '_> {
                     .unwrap_or_default()
             }
             Call::Truncate { fd, size_bytes } if self.is_image(fd, true)? => resize(size_bytes),
-            Call::TruncatePath { path, size_bytes } if self.names_image(libc::AT_FDCWD, path) => {
-                resize(size_bytes)
+            Call::TruncatePath { path, size_bytes } if is_file => {
+                match self.names_image(libc::AT_FDCWD, path) {
+                    Some(true) => resize(size_bytes),
+                    Some(false) => Plan::default(),
+                    None => Plan::after(After::Truncated {
+                        size_bytes,
+                        size_before_bytes: self.image.size_bytes()?,
+                    }),
+                }
             }
             Call::OpenEmpty { folder_fd, path } if is_file => {
-                let was_image = path.is_some_and(|path| self.names_image(folder_fd, path));
+                let was_image =
+                    path.and_then(|path| self.names_image(folder_fd, path)) == Some(true);
                 let plan = if was_image { resize(0) } else { Plan::default() };
                 Plan { after: After::Opened { was_image }, ..plan }
             }
+            Call::Mount if !is_file => Plan::after(After::Mounted),
             Call::OpenHow { folder_fd, path, address }
                 if sys::read_words(tid, address)
                     .is_some_and(|[flags]| flags as i32 & libc::O_TRUNC != 0) =>
@@ -139,6 +148,17 @@ impl Planner<'_, '_> {
         let is_image = identity == self.image.identity;
         if is_change
             && !is_image
+            && !self.processes.is_blind(self.pid)
+            && self.image.is_kin(identity)
+        {
+            self.processes.goes_unseen(
+                self.pid,
+                "writes to a device that shares sectors with the image",
+                self.unseen,
+            );
+        }
+        if is_change
+            && !is_image
             && let Some(path) = self.neighbours.new_name(self.tid, fd, identity)
         {
             self.unseen.warn(&format!(
@@ -150,8 +170,9 @@ impl Planner<'_, '_> {
         Ok(is_image)
     }
 
-    fn names_image(&self, folder_fd: i32, path: u64) -> bool {
-        Identity::of_path(&descriptors::path(self.tid, folder_fd, path)) == self.image.identity
+    fn names_image(&self, folder_fd: i32, address: u64) -> Option<bool> {
+        let found = paths::look_up(self.tid, folder_fd, &paths::read(self.tid, address));
+        found.map(|found| found == self.image.identity)
     }
 
     fn transfer(&mut self, transfer: Transfer) -> io::Result<Option<Step>> {
@@ -247,14 +268,24 @@ impl Planner<'_, '_> {
     }
 
     fn submit(&mut self, context: u64, count: u64, address: u64) -> io::Result<Plan> {
-        let mut plan = Plan::default();
+        let (mut plan, mut end_bytes) = (Plan::default(), 0);
         for (place, (key, call)) in (0..).zip(aio::submissions(self.tid, address, count)) {
             let step = match call {
                 Some(Call::Transfer(transfer)) => self.transfer(transfer)?,
                 Some(flush) => self.plan(flush)?.steps.pop(),
                 None => None,
             };
-            if let Some(step) = step {
+            if let Some(mut step) = step {
+                if let Action::Plain(Op::Write(extent)) = &mut step.action {
+                    // The kernel takes them in turn, and each append finds the file longer.
+                    if step.appends {
+                        extent.offset_bytes = extent.offset_bytes.max(end_bytes);
+                    }
+                    end_bytes = end_bytes.max(extent.end_bytes());
+                }
+                if !step.appends && plan.claims.clash(&step.claims()).is_some() {
+                    self.unseen.warn("requests within one io_submit overlap; the log shows that race, and a replay may end it otherwise");
+                }
                 plan = plan.with(Step { aio: Some((place, key)), ..step });
                 plan.after = After::Submitted { context };
             }

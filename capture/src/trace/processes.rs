@@ -1,6 +1,6 @@
 //! Each traced process's context in the log, and what it does that cannot be seen.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use iolog::internal::modules::{Modules, Region};
 use iolog::{Context, Exit, ExitStatus, Frame, Logger, RegisterMask};
@@ -10,7 +10,7 @@ use super::image::Image;
 use super::sys::Tid;
 use super::unseen::Unseen;
 use super::unwind::{Layout, Unwinder};
-use super::{TraceOptions, status};
+use super::{TraceOptions, mounts, status};
 
 /// Keeps a context well within the size of a record.
 const MOST_MAPPING_BYTES: usize = 512 << 10;
@@ -55,8 +55,6 @@ impl<'a> Processes<'a> {
         let mut process = Process::default();
         process.context.id = self.leave(pid, unseen).map_or(0, |before| before.context.id);
         process.context.pid = Some(pid);
-        process.context.abi =
-            Abi::of_program(&status::folder(tid).join("exe")).map(|abi| abi.name().into());
         self.all.insert(pid, process);
         self.renew(tid, pid);
         self.look_for_image(tid, pid, image, unseen);
@@ -83,17 +81,27 @@ impl<'a> Processes<'a> {
     }
 
     fn renew(&mut self, tid: Tid, pid: Tid) {
-        let (folder, Some(process)) = (status::folder(tid), self.all.get_mut(&pid)) else { return };
+        let (folder, mut size_bytes) = (status::folder(tid), 0);
         let regions = Region::all(&folder).unwrap_or_default();
-        let mut size_bytes = 0;
-        let code = regions
+        // FUSE's devices have no major number.
+        let may_be_served = regions
             .iter()
-            .filter_map(|region| Some((region, self.modules.mapping(&folder, region)?)));
+            .any(|region| region.is_executable && region.device.0 == 0 && region.inode != 0);
+        let traced = self.all.keys().copied();
+        let served = if may_be_served { mounts::served_by(tid, traced) } else { HashSet::new() };
+        let Some(process) = self.all.get_mut(&pid) else { return };
+        let readable = regions.iter().filter(|region| !served.contains(&region.device));
+        let is_all_readable = readable.clone().count() == regions.len();
+        let code =
+            readable.filter_map(|region| Some((region, self.modules.mapping(&folder, region)?)));
         let code = Vec::from_iter(code.take_while(|(region, _)| {
             size_bytes += region.path.len() + 128;
             size_bytes <= MOST_MAPPING_BYTES
         }));
         let mut context = process.context.clone();
+        if context.abi.is_none() && is_all_readable {
+            context.abi = Abi::of_program(&folder.join("exe")).map(|abi| abi.name().into());
+        }
         context.name = Some(status::read(pid, "comm")).filter(|name| !name.is_empty());
         context.mappings = code.iter().map(|(_, mapping)| mapping.clone()).collect();
         process.is_stale = false;
@@ -145,8 +153,9 @@ impl<'a> Processes<'a> {
         unseen: &mut Unseen<'_>,
     ) {
         let regions = Region::all(&status::folder(tid)).unwrap_or_default();
-        for region in regions.iter().filter(|region| region.is_shared && image.backs(tid, region)) {
-            self.has_mapped_image(pid, region.is_writable, unseen);
+        for region in regions.iter().filter(|region| region.inode != 0 && image.backs(tid, region))
+        {
+            self.has_mapped_image(pid, region.is_shared && region.is_writable, unseen);
         }
     }
 
@@ -166,7 +175,8 @@ impl<'a> Processes<'a> {
         process.maps_image = true;
         process.context.extra.push((UNSEEN_KEY.into(), "reads through a mapping".into()));
         self.logger.renew_context(&process.context);
-        let name = status::name(pid);
+        // Without its id, or a server's many workers would use up all the warnings.
+        let name = status::read(pid, "comm");
         unseen.warn(&format!("{name} maps the image, and what it reads that way is not logged"));
     }
 

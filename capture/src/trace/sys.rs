@@ -78,16 +78,27 @@ fn fetch<const N: usize>(request: u32, tid: Tid) -> io::Result<[u64; N]> {
     Ok(words)
 }
 
+const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD
+    | libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACEEXEC;
+
 /// With `is_filtered`, the tracee also dies with us, since its filter needs a tracer.
 pub(super) fn seize(tid: Tid, is_filtered: bool) -> io::Result<()> {
-    let options = libc::PTRACE_O_TRACESYSGOOD
-        | libc::PTRACE_O_TRACECLONE
-        | libc::PTRACE_O_TRACEFORK
-        | libc::PTRACE_O_TRACEVFORK
-        | libc::PTRACE_O_TRACEEXEC
-        | libc::PTRACE_O_TRACEEXIT
-        | if is_filtered { libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_EXITKILL } else { 0 };
-    request(libc::PTRACE_SEIZE as _, tid, 0, options as u64)
+    let more = libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_EXITKILL;
+    request(libc::PTRACE_SEIZE as _, tid, 0, (OPTIONS | if is_filtered { more } else { 0 }) as u64)
+}
+
+/// Asks for [`Report::Ending`] from a stopped thread that is not filtered.
+pub(super) fn watch_ending(tid: Tid) -> io::Result<()> {
+    request(libc::PTRACE_SETOPTIONS as _, tid, 0, (OPTIONS | libc::PTRACE_O_TRACEEXIT) as u64)
+}
+
+/// For a thread that has ended. Any thread of ours can do it.
+pub(super) fn reap(tid: Tid) {
+    // SAFETY: it may be given no place for the status.
+    unsafe { libc::waitpid(tid.cast_signed(), std::ptr::null_mut(), libc::__WALL | libc::WNOHANG) };
 }
 
 pub(super) fn interrupt(tid: Tid) -> io::Result<()> {

@@ -9,7 +9,6 @@ use super::sys::Tid;
 use crate::Notice;
 use crate::recorder::Hear;
 
-/// The rest are summed up by the last warning.
 const MOST_WARNINGS: usize = 32;
 
 pub(super) struct Unseen<'a> {
@@ -19,16 +18,26 @@ pub(super) struct Unseen<'a> {
     /// How many processes or calls can be reaching the image without our seeing it, right now.
     blind_spots: u64,
     has_gaps: bool,
+    has_untold: bool,
 }
 
 impl<'a> Unseen<'a> {
     pub(super) fn new(logger: &'a Logger, hear: &'a Hear) -> Self {
-        Self { logger, hear, told: HashSet::new(), blind_spots: 0, has_gaps: false }
+        Self {
+            logger,
+            hear,
+            told: HashSet::new(),
+            blind_spots: 0,
+            has_gaps: false,
+            has_untold: false,
+        }
     }
 
     /// Gives each warning once.
     pub(super) fn warn(&mut self, warning: &str) {
-        if self.told.len() < MOST_WARNINGS && self.told.insert(warning.to_owned()) {
+        if self.told.len() >= MOST_WARNINGS {
+            self.has_untold |= !self.told.contains(warning);
+        } else if self.told.insert(warning.to_owned()) {
             (self.hear)(Notice::Warning(warning));
         }
     }
@@ -73,6 +82,9 @@ impl<'a> Unseen<'a> {
 
     pub(super) fn finish(&mut self) {
         self.before_request();
+        if self.has_untold {
+            (self.hear)(Notice::Warning("there were more warnings than are shown"));
+        }
         if self.has_gaps {
             (self.hear)(Notice::Warning(
                 "the log is not complete: a replay may give another image",

@@ -2,9 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, NativeEndian, UnwindSection,
+};
 use iolog::internal::modules::Region;
 use iolog::{Frame, Mapping, limits};
 use object::{Object, ObjectSection, ReadCache};
@@ -19,13 +23,32 @@ const PIECE_BYTES: usize = 4096;
 const MOST_TABLES_KEPT: usize = 512;
 
 type Tables = ExplicitModuleSectionInfo<Arc<[u8]>>;
+/// The code that a module's tables describe, in order of address.
+type Described = Arc<[Range<u64>]>;
+
 /// The tables of one process's mappings.
-pub(super) type Layout = arch::Unwinder<Arc<[u8]>>;
+#[derive(Default)]
+pub(super) struct Layout {
+    tables: arch::Unwinder<Arc<[u8]>>,
+    /// By build id.
+    described: HashMap<String, Described>,
+}
+
+impl Layout {
+    /// Elsewhere framehop would trust the frame pointer, and could leave callers out.
+    fn describes(&self, frame: &Frame) -> bool {
+        let ranges = frame.module.build_id.as_ref().and_then(|id| self.described.get(id));
+        ranges.is_some_and(|ranges| {
+            let after = ranges.partition_point(|range| range.start <= frame.address);
+            ranges[..after].last().is_some_and(|range| range.contains(&frame.address))
+        })
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Unwinder {
     /// By build id, so that processes share them.
-    tables: HashMap<String, Tables>,
+    tables: HashMap<String, (Tables, Described)>,
     rules: arch::UnwindCache,
 }
 
@@ -34,15 +57,18 @@ impl Unwinder {
         if self.tables.len() >= MOST_TABLES_KEPT {
             self.tables.clear();
         }
-        let mut layout = Layout::new();
+        let mut layout = Layout::default();
         for (region, mapping) in code {
             let Some(build_id) = mapping.module.build_id.clone() else { continue };
-            let tables = self.tables.entry(build_id).or_insert_with(|| {
-                region.open(&status::folder(tid)).and_then(|file| tables(&file)).unwrap_or_default()
+            let (tables, described) = self.tables.entry(build_id.clone()).or_insert_with(|| {
+                let tables = region.open(&status::folder(tid)).and_then(|file| tables(&file));
+                let tables = tables.unwrap_or_default();
+                (tables.clone(), described(&tables))
             });
+            layout.described.insert(build_id, Arc::clone(described));
             let (addresses, base) =
                 (region.addresses.clone(), mapping.address.wrapping_sub(mapping.module_address));
-            layout.add_module(framehop::Module::new(
+            layout.tables.add_module(framehop::Module::new(
                 String::new(),
                 addresses,
                 base,
@@ -52,7 +78,7 @@ impl Unwinder {
         layout
     }
 
-    /// It ends at code that lies in no file, such as a JIT's.
+    /// It ends at code that lies in no file, such as a JIT's, or that has no tables.
     pub(super) fn stack(
         &mut self,
         tid: Tid,
@@ -74,10 +100,13 @@ impl Unwinder {
             rest.and_then(<[u8]>::first_chunk).map(|word| u64::from_ne_bytes(*word)).ok_or(())
         };
         let (next_address, registers) = registers.for_unwinding();
-        let mut walk = layout.iter_frames(next_address, registers, &mut self.rules, &mut read_word);
+        let mut walk =
+            layout.tables.iter_frames(next_address, registers, &mut self.rules, &mut read_word);
         // Each address lies just after its call, and the first just after the system call.
+        let mut goes_on = true;
         let frames = std::iter::from_fn(|| {
-            Frame::find(mappings, walk.next().ok()??.address().checked_sub(1)?)
+            let address = goes_on.then(|| walk.next().ok()?)??.address().checked_sub(1)?;
+            Frame::find(mappings, address).inspect(|frame| goes_on = layout.describes(frame))
         });
         frames.take(limits::STACK_FRAMES as usize).collect()
     }
@@ -90,7 +119,7 @@ fn tables(file: &File) -> Option<Tables> {
         let section = elf.section_by_name(name)?;
         Some(section.address()..section.address().checked_add(section.size())?)
     };
-    let bytes = |name| elf.section_by_name(name)?.data().ok().map(Arc::from);
+    let bytes = |name| elf.section_by_name(name)?.uncompressed_data().ok().map(Arc::from);
     Some(Tables {
         text_svma: addresses(".text"),
         got_svma: addresses(".got"),
@@ -102,4 +131,32 @@ fn tables(file: &File) -> Option<Tables> {
         debug_frame: bytes(".debug_frame"),
         ..Tables::default()
     })
+}
+
+fn described(tables: &Tables) -> Described {
+    let start = |addresses: &Option<Range<u64>>| addresses.as_ref().map_or(0, |range| range.start);
+    let bases = BaseAddresses::default().set_eh_frame(start(&tables.eh_frame_svma));
+    // framehop uses the second only without the first.
+    let mut ranges = match (&tables.eh_frame, &tables.debug_frame) {
+        (Some(bytes), _) => functions(&EhFrame::new(bytes, NativeEndian), &bases),
+        (None, Some(bytes)) => functions(&DebugFrame::new(bytes, NativeEndian), &bases),
+        (None, None) => Vec::new(),
+    };
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.into()
+}
+
+fn functions<'a, S: UnwindSection<EndianSlice<'a, NativeEndian>>>(
+    section: &S,
+    bases: &BaseAddresses,
+) -> Vec<Range<u64>> {
+    let (mut entries, mut ranges) = (section.entries(bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(entry) = entry
+            && let Ok(function) = entry.parse(S::cie_from_offset)
+        {
+            ranges.push(function.initial_address()..function.end_address());
+        }
+    }
+    ranges
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::Duration;
 
 use framehop::x86_64::UnwindRegsX86_64;
 pub(super) use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwinderX86_64 as Unwinder};
@@ -16,8 +17,6 @@ pub(super) const ARCH: u32 = 0xc000_003e;
 /// Numbers with this bit belong to x32.
 pub(super) const FOREIGN_BIT: u32 = 0x4000_0000;
 const SYS_IO_PGETEVENTS: i64 = 333;
-/// The kernel's own code for "call again, unless a handler runs".
-const ERESTARTNOHAND: i64 = 514;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Abi {
@@ -60,7 +59,7 @@ impl Abi {
 const TRUNCATES: u32 = libc::O_TRUNC as u32;
 
 /// Every call that [`decode`] knows, and when it can matter.
-pub(super) const WATCHED: [(i64, When); 39] = [
+pub(super) const WATCHED: [(i64, When); 42] = [
     (libc::SYS_read, When::Always),
     (libc::SYS_write, When::Always),
     (libc::SYS_pread64, When::Always),
@@ -94,6 +93,9 @@ pub(super) const WATCHED: [(i64, When); 39] = [
     (libc::SYS_utimensat, When::Always),
     (libc::SYS_utimes, When::Always),
     (libc::SYS_utime, When::Always),
+    (libc::SYS_futimesat, When::Always),
+    (libc::SYS_mount, When::Always),
+    (libc::SYS_move_mount, When::Always),
     (libc::SYS_io_submit, When::Always),
     (libc::SYS_io_getevents, When::Always),
     (SYS_IO_PGETEVENTS, When::Always),
@@ -136,6 +138,8 @@ pub(super) fn decode(number: u64, arguments: [u64; 6]) -> Option<Call> {
         }
         libc::SYS_ftruncate => Call::Truncate { fd, size_bytes: b },
         libc::SYS_truncate => Call::TruncatePath { path: a, size_bytes: b },
+        libc::SYS_open if b as i32 & libc::O_PATH != 0 => return None,
+        libc::SYS_openat if c as i32 & libc::O_PATH != 0 => return None,
         libc::SYS_creat | libc::SYS_open => {
             Call::OpenEmpty { folder_fd: libc::AT_FDCWD, path: Some(a) }
         }
@@ -151,7 +155,10 @@ pub(super) fn decode(number: u64, arguments: [u64; 6]) -> Option<Call> {
             is_shared: d as i32 & libc::MAP_SHARED != 0,
         },
         libc::SYS_mprotect | libc::SYS_pkey_mprotect => Call::Protect { rights: c as i32 },
-        libc::SYS_utimensat | libc::SYS_utimes | libc::SYS_utime => Call::Touch,
+        libc::SYS_utimensat | libc::SYS_utimes | libc::SYS_utime | libc::SYS_futimesat => {
+            Call::Touch
+        }
+        libc::SYS_mount | libc::SYS_move_mount => Call::Mount,
         libc::SYS_io_submit => Call::AioSubmit { context: a, count: b, address: c },
         libc::SYS_io_getevents | SYS_IO_PGETEVENTS => Call::AioWait { context: a },
         libc::SYS_io_destroy => Call::AioDestroy { context: a },
@@ -222,17 +229,46 @@ impl Snapshot {
     }
 }
 
-/// Makes a call go on that failed only because its thread is traced: by our stopping it, or by a
-/// signal that it ignores and would otherwise never have heard of.
-pub(super) fn undo_interruption(tid: Tid) -> io::Result<()> {
+/// How long a call that has failed with EINTR was to wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    Endless,
+    /// It then returns 0.
+    For(Duration),
+    Unknown,
+}
+
+/// `None` unless the thread has just been interrupted in a call that the kernel will not restart.
+pub(super) fn interrupted_call(tid: Tid) -> io::Result<Option<Patience>> {
     let registers = Snapshot::of(tid)?;
-    if registers.call_result() == Some((-libc::EINTR).into())
-        && NEVER_RESTARTED.contains(&registers.get(libc::ORIG_RAX).cast_signed())
-        && matches!(sys::call_stop(tid)?, CallStop::Neither { arch: ARCH })
+    let number = registers.get(libc::ORIG_RAX).cast_signed();
+    if registers.call_result() != Some((-libc::EINTR).into())
+        || !NEVER_RESTARTED.contains(&number)
+        || !matches!(sys::call_stop(tid)?, CallStop::Neither { arch: ARCH })
     {
-        sys::set_register(tid, libc::RAX as usize, (-ERESTARTNOHAND).cast_unsigned())?;
+        return Ok(None);
     }
-    Ok(())
+    let unless_given =
+        |index| if registers.get(index) == 0 { Patience::Endless } else { Patience::Unknown };
+    Ok(Some(match number {
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+            u64::try_from(registers.get(libc::R10) as i32)
+                .map_or(Patience::Endless, |ms| Patience::For(Duration::from_millis(ms)))
+        }
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => unless_given(libc::R10),
+        libc::SYS_rt_sigtimedwait => unless_given(libc::RDX),
+        libc::SYS_io_getevents => unless_given(libc::R8),
+        libc::SYS_semop => Patience::Endless,
+        _ => Patience::Unknown,
+    }))
+}
+
+pub(super) fn is_handler_return(number: u64) -> bool {
+    number == libc::SYS_rt_sigreturn as u64
+}
+
+pub(super) fn set_call_result(tid: Tid, result: i64) -> io::Result<()> {
+    sys::set_register(tid, libc::RAX as usize, result.cast_unsigned())
 }
 
 /// Whether a thread that will not stop is only waiting for the child that it has made.

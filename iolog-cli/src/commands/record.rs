@@ -88,7 +88,7 @@ pub(crate) struct Arguments {
         help_heading = "Log"
     )]
     sample: Vec<Sample>,
-    /// Which registers to sample: names such as rip,rsp or a mask [default: the general ones]
+    /// Sample these registers, not the general ones: names such as rip,rsp, or a mask
     #[arg(long, value_name = "MASK", requires = "traced", help_heading = "Log")]
     regs: Option<RegisterMask>,
     /// When events reach the file

@@ -60,6 +60,7 @@ static void emptied(void) {
     sprintf(name, "/dev/fd/%d", fd);
     MUST(write(open(name, O_WRONLY | O_TRUNC), "one", 3) == 3);
     MUST(write(creat(image, 0600), "two", 3) == 3);
+    MUST(open(image, O_PATH | O_TRUNC) >= 0 && truncate(name, 2) == 0);
 }
 
 static void *scribble(void *number) {
@@ -115,6 +116,14 @@ static void aio_ring(void) {
         ring[2] = ring[3];
         memset(data, round, sizeof data);
     }
+}
+
+static void aio_appends(void) {
+    aio_context_t context = 0;
+    struct iocb one = {.aio_lio_opcode = IOCB_CMD_PWRITE, .aio_fildes = open(image, O_WRONLY | O_APPEND),
+                       .aio_buf = (uintptr_t)"abc", .aio_nbytes = 3};
+    struct iocb two = one, *list[] = {&one, &two};
+    MUST(syscall(SYS_io_setup, 4, &context) == 0 && syscall(SYS_io_submit, context, 2, list) == 2);
 }
 
 static void device(void) {
@@ -192,7 +201,32 @@ static void sleeper(void) {
     }
 }
 
+/* Its child sends a signal that it ignores, for as long as its timeout has not come. */
+static void pestered(void) {
+    struct epoll_event event;
+    pid_t parent = getpid();
+    if (!fork()) for (; kill(parent, SIGWINCH) == 0; usleep(2000)) {}
+    else MUST(epoll_wait(epoll_create1(0), &event, 1, 200) == 0);
+}
+
+static void *idle(void *unused) { for (;;) pause(); return unused; }
+
+static void *run_again(void *unused) {
+    execl("/proc/self/exe", "calls", "execs_for_ever", image, NULL);
+    return unused;
+}
+
+static void execs_for_ever(void) {
+    pthread_t thread;
+    MUST(write(fd, "x", 1) == 1 && close(fd) == 0);
+    for (int i = 0; i < 8; i++) pthread_create(&thread, NULL, i < 7 ? idle : run_again, NULL);
+    idle(NULL);
+}
+
+static void on_stop(int number) { say("tidied"); raise(SIGSTOP); (void)number; }
+
 static void pauses(void) {
+    signal(SIGTSTP, on_stop);
     MUST(write(fd, "a", 1) == 1);
     say("waiting");
     wait_for_input();
@@ -217,6 +251,7 @@ int main(int count, char **words) {
         ROW(families), ROW(emptied), ROW(shared_cursor), ROW(thread_execs), ROW(huge), ROW(aio_ring),
         ROW(device), ROW(maps_to_read), ROW(maps_to_write), ROW(copies), ROW(i386_call), ROW(x32_call),
         ROW(undumpable), ROW(uring_polls), ROW(uring_thread), ROW(sleeper), ROW(pauses), ROW(unstable),
+        ROW(aio_appends), ROW(pestered), ROW(execs_for_ever),
     };
     MUST(count == 3 && (fd = open(image = words[2], O_RDWR)) >= 0);
     for (size_t i = 0; i < sizeof table / sizeof *table; i++) {

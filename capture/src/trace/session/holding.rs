@@ -61,7 +61,7 @@ impl Session<'_> {
         {
             self.traffic.unseen.warn(&format!(
                 "requests for the same bytes were in flight together, first at {bytes}; they are run \
-                 one after the other, so the log is exact but does not show the race"
+                 one after the other, so the log does not show that race"
             ));
         }
         clash.is_some()

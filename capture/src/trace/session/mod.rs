@@ -14,8 +14,10 @@ use iolog::{Error, Exit, ExitStatus, Logger, Result};
 use self::holding::Held;
 use self::waiter::Waiter;
 use super::arch::{self, Abi, Snapshot};
-use super::attach::Seized;
+use super::attach::{Seized, is_ours};
+use super::image::Image;
 use super::ledger::NEVER_MADE;
+use super::restart::Restarts;
 use super::sys::{self, CallStop, Report, Tid, Until};
 use super::traffic::{Thread, Traffic};
 use super::{Living, TraceOptions, launch, status};
@@ -36,6 +38,7 @@ pub(super) struct Session<'a> {
     threads: HashMap<Tid, Tid>,
     /// Oldest first.
     held: VecDeque<Held>,
+    restarts: Restarts,
     has_told_of_race: bool,
     leaving_since: Option<Instant>,
     first_exit: Option<Exit>,
@@ -44,28 +47,30 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) fn new(
         options: &'a TraceOptions,
+        image: Image,
         logger: &'a Logger,
         hear: &'a Hear,
         living: &'a Mutex<Living>,
-    ) -> Result<Self> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             options,
             hear,
             living,
-            traffic: Traffic::new(options, logger, hear)?,
+            traffic: Traffic::new(options, image, logger, hear),
             threads: HashMap::new(),
             held: VecDeque::new(),
+            restarts: Restarts::default(),
             has_told_of_race: false,
             leaving_since: None,
             first_exit: None,
-        })
+        }
     }
 
     pub(super) fn follow_launched(mut self, command: Command) -> Result<Option<Exit>> {
-        self.traffic.warn_of_other_writers(|_| false);
+        self.traffic.look_for_others(|_| false);
         let (pid, report) = launch::launch(command)?;
         self.threads.insert(pid, pid);
-        *lock(self.living) = Living { first: Some(pid), all: [pid].into() };
+        *lock(self.living) = Living { first: Some(pid), all: [pid].into(), ..Living::default() };
         let outcome = self.answer(pid, report).and_then(|()| self.follow(None));
         self.finish(outcome)
     }
@@ -84,7 +89,10 @@ impl<'a> Session<'a> {
         }
         for (pid, error) in seized.refused {
             let name = status::name(pid);
-            self.traffic.unseen.warn(&format!("the descendant {name} is not traced: {error}"));
+            self.traffic.unseen.blindness_begins();
+            self.traffic
+                .unseen
+                .gap_because(&format!("the descendant {name} is not traced ({error})"));
         }
         if !seized.unstopped.is_empty() {
             self.traffic
@@ -95,7 +103,7 @@ impl<'a> Session<'a> {
         let outcome =
             reports.try_for_each(|(tid, report)| self.answer(tid, report)).and_then(|()| {
                 let traced = lock(self.living).all.clone();
-                self.traffic.warn_of_other_writers(|pid| pid == doorbell || traced.contains(&pid));
+                self.traffic.look_for_others(|pid| pid == doorbell || traced.contains(&pid));
                 (self.hear)(Notice::Ready(&self.options.image));
                 self.follow(Some(doorbell))
             });
@@ -161,9 +169,7 @@ impl<'a> Session<'a> {
 
     /// A new thread's first report can come before or after its maker's, and so can its end.
     fn meet(&mut self, tid: Tid) {
-        if !self.threads.contains_key(&tid)
-            && status::number(tid, "TracerPid") == Some(sys::own_tid())
-        {
+        if !self.threads.contains_key(&tid) && is_ours(tid) {
             status::number(tid, "Tgid").map(|pid| self.add(Thread { tid, pid }));
         }
     }
@@ -176,15 +182,21 @@ impl<'a> Session<'a> {
         let mut signal = 0;
         match report {
             Report::Call => return self.at_call(thread).or_else(sys::unless_gone),
-            Report::GroupStop => return sys::resume(tid, Until::Continued, 0),
+            Report::GroupStop => {
+                lock(self.living).stopped.insert(thread.pid);
+                return sys::resume(tid, Until::Continued, 0);
+            }
             Report::Ended(status) => {
                 self.ended(thread, status);
                 return Ok(());
             }
-            Report::Paused => arch::undo_interruption(tid),
+            Report::Paused => {
+                lock(self.living).stopped.remove(&thread.pid);
+                self.restarts.undo_interruption(tid)
+            }
             Report::Signal(number) => {
                 signal = number;
-                arch::undo_interruption(tid)
+                self.restarts.undo_interruption(tid)
             }
             Report::Spawned => sys::other_thread(tid).map(|new| self.meet(new)),
             Report::Executed => sys::other_thread(tid).map(|former| {
@@ -206,34 +218,43 @@ impl<'a> Session<'a> {
     }
 
     fn resume(&self, tid: Tid, signal: i32) -> io::Result<()> {
-        let is_filtered = self.options.pid.is_none() && !self.traffic.is_in_call(tid);
+        let is_filtered = self.options.pid.is_none()
+            && !self.traffic.is_in_call(tid)
+            && !self.restarts.watches(tid);
         sys::resume(tid, if is_filtered { Until::Filter } else { Until::NextCall }, signal)
     }
 
     fn ended(&mut self, thread @ Thread { tid, pid }: Thread, status: ExitStatus) {
         self.traffic.thread_ends(thread);
+        self.restarts.forget(tid);
         if self.threads.remove(&tid).is_none() || self.threads.values().any(|&other| other == pid) {
             return;
         }
         self.traffic.process_ends(pid, status);
         let mut living = lock(self.living);
         living.all.remove(&pid);
+        living.stopped.remove(&pid);
         let (is_first, others) = (living.first == Some(pid), living.all.len());
         drop(living);
         if is_first && self.first_exit.is_none() {
             self.first_exit = Some(Exit::new(pid, status));
             (self.hear)(Notice::Ended(Exit::new(pid, status)));
             if others > 0 {
-                let warning = format!(
-                    "it left {others} processes running, and the recording goes on until they end"
+                self.traffic.unseen.warn(
+                    "others that it started still run, and the recording goes on until they end",
                 );
-                self.traffic.unseen.warn(&warning);
             }
         }
     }
 
     fn at_call(&mut self, thread: Thread) -> io::Result<()> {
         match sys::call_stop(thread.tid)? {
+            // A handler has run, so the call was not restarted.
+            CallStop::Entry { arch: arch::ARCH, number, .. } if arch::is_handler_return(number) => {
+                self.restarts.forget(thread.tid)
+            }
+            // A filtered thread that is watched stops at both its entry and its filter.
+            CallStop::Entry { .. } if self.traffic.is_in_call(thread.tid) => {}
             CallStop::Entry { arch, number, arguments } => match Abi::of_call(arch, number) {
                 Abi::Native => {
                     if let Some(call) = arch::decode(number, arguments) {
@@ -242,7 +263,10 @@ impl<'a> Session<'a> {
                 }
                 abi => self.traffic.uses_abi(thread.pid, abi),
             },
-            CallStop::Exit { result } => self.traffic.exit(thread, Some(result)),
+            CallStop::Exit { result } => {
+                self.restarts.call_returned(thread.tid, result);
+                self.traffic.exit(thread, Some(result));
+            }
             CallStop::Neither { .. } => {}
         }
         self.resume(thread.tid, 0)

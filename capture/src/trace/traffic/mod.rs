@@ -4,7 +4,7 @@ mod rings;
 
 use std::collections::HashMap;
 
-use iolog::{ExitStatus, Logger, Result};
+use iolog::{ExitStatus, Logger, Op};
 
 use super::aio::{self, Ring};
 use super::arch::Abi;
@@ -36,11 +36,15 @@ struct Running {
     claims: Claims,
     is_change: bool,
     after: After,
+    /// How many requests had been logged at its entry, unless some were in flight.
+    requests_before: Option<u64>,
 }
 
 pub(super) struct Traffic<'a> {
     pub(super) unseen: Unseen<'a>,
+    logger: &'a Logger,
     image: Image,
+    has_seen_mount: bool,
     descriptors: Descriptors,
     neighbours: Neighbours,
     processes: Processes<'a>,
@@ -53,11 +57,13 @@ pub(super) struct Traffic<'a> {
 impl<'a> Traffic<'a> {
     pub(super) fn new(
         options: &'a TraceOptions,
+        image: Image,
         logger: &'a Logger,
         hear: &'a Hear,
-    ) -> Result<Self> {
-        let image = Image::open(&options.image)?;
-        Ok(Self {
+    ) -> Self {
+        Self {
+            logger,
+            has_seen_mount: false,
             unseen: Unseen::new(logger, hear),
             neighbours: Neighbours::new(image.folder()),
             image,
@@ -66,10 +72,11 @@ impl<'a> Traffic<'a> {
             ledger: Ledger::new(logger),
             running: HashMap::new(),
             rings: HashMap::new(),
-        })
+        }
     }
 
-    pub(super) fn warn_of_other_writers(&mut self, is_traced: impl Fn(Tid) -> bool) {
+    pub(super) fn look_for_others(&mut self, is_traced: impl Fn(Tid) -> bool) {
+        self.notice_mount(std::process::id());
         for pid in self.image.writers().filter(|&pid| pid != std::process::id() && !is_traced(pid))
         {
             let name = status::name(pid);
@@ -120,7 +127,7 @@ impl<'a> Traffic<'a> {
     pub(super) fn plan(&mut self, thread @ Thread { tid, pid }: Thread, call: Call) -> Plan {
         self.collect_completions(Some(thread));
         if let Call::AioDestroy { context } = call {
-            self.drop_rings(|key| *key == (pid, context));
+            self.close_ring(thread, context);
         }
         let Self { image, descriptors, neighbours, processes, unseen, .. } = self;
         let planned =
@@ -157,8 +164,16 @@ impl<'a> Traffic<'a> {
     /// Logs the starts of a call that is about to be let into the kernel.
     pub(super) fn enter(&mut self, thread @ Thread { tid, pid }: Thread, plan: Plan) {
         let Plan { steps, claims, is_change, after } = plan;
-        let mut running =
-            Running { open: Vec::new(), submitted: Vec::new(), claims, is_change, after };
+        let may_resize = matches!(after, After::Opened { .. } | After::Truncated { .. });
+        let requests_before = (may_resize && self.is_idle()).then(|| self.logger.requests());
+        let mut running = Running {
+            open: Vec::new(),
+            submitted: Vec::new(),
+            claims,
+            is_change,
+            after,
+            requests_before,
+        };
         if is_change || !steps.is_empty() {
             self.notice_outside_change();
         }
@@ -224,12 +239,22 @@ impl<'a> Traffic<'a> {
             _ if !succeeded => {}
             After::Opened { was_image } => {
                 let opened = result.and_then(|fd| self.descriptors.identity(tid, fd as i32).ok());
-                if opened.is_some_and(|opened| (opened == self.image.identity) != was_image) {
-                    self.unseen.gap_because(
-                        "a path that was opened with O_TRUNC led elsewhere than it seemed to",
-                    );
+                match (was_image, opened.map(|opened| opened == self.image.identity)) {
+                    (false, Some(true)) => self.log_resize_late(thread, 0, running.requests_before),
+                    (true, Some(false)) => {
+                        self.unseen.gap_because("a path was changed while it was being opened")
+                    }
+                    _ => {}
                 }
             }
+            After::Truncated { size_bytes, size_before_bytes } => {
+                if size_bytes != size_before_bytes
+                    && self.image.size_bytes().ok() == Some(size_bytes)
+                {
+                    self.log_resize_late(thread, size_bytes, running.requests_before);
+                }
+            }
+            After::Mounted => self.notice_mount(tid),
             After::Mapped { is_code, is_image, can_change_it } => {
                 if is_code {
                     self.processes.code_changed(pid);
@@ -254,6 +279,27 @@ impl<'a> Traffic<'a> {
         }
     }
 
+    /// For one that was recognised only at its exit. That is early enough if it ran alone.
+    fn log_resize_late(&mut self, thread: Thread, size_bytes: u64, requests_before: Option<u64>) {
+        if requests_before != Some(self.logger.requests()) {
+            self.unseen
+                .gap_because("the image was truncated by another name, among other requests");
+        }
+        // Its own change is no change from outside.
+        self.image.has_changed_unseen();
+        self.enter(thread, Plan::of(Op::Resize { size_bytes }));
+        self.exit(thread, Some(0));
+    }
+
+    /// For good, since the end of a mount is not seen.
+    fn notice_mount(&mut self, tid: Tid) {
+        if !self.has_seen_mount && self.image.is_mounted(tid) {
+            self.has_seen_mount = true;
+            self.unseen.blindness_begins();
+            self.unseen.gap_because("the device is mounted, and only a loop device on --mount DIR shows what a file system does");
+        }
+    }
+
     fn notice_outside_change(&mut self) {
         if self.image.has_changed_unseen() && !self.unseen.is_blind() {
             self.unseen.gap_because("the image was changed by something that is not traced");
@@ -262,8 +308,11 @@ impl<'a> Traffic<'a> {
 
     pub(super) fn finish(&mut self) {
         self.notice_outside_change();
+        self.notice_mount(std::process::id());
         if self.image.is_replaced() {
-            self.unseen.warn("the image has been removed or replaced; the log is of the file that had its name at first");
+            self.unseen.gap_because(
+                "the image has been removed or replaced, and what now has its name is unknown",
+            );
         }
         self.unseen.finish();
     }

@@ -1,6 +1,7 @@
 //! The requests that Linux AIO has in flight, which outlive the call that submitted them.
 
 use std::collections::hash_map::Entry;
+use std::time::{Duration, Instant};
 
 use super::{Thread, Traffic};
 use crate::trace::aio::{self, Ring};
@@ -9,6 +10,8 @@ use crate::trace::image::Image;
 use crate::trace::ledger::{NEVER_MADE, Open};
 use crate::trace::plan::AioKey;
 use crate::trace::sys::Tid;
+
+const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 
 impl Traffic<'_> {
     /// It is followed from the first time that it is asked for.
@@ -80,6 +83,18 @@ impl Traffic<'_> {
                 );
             }
         }
+    }
+
+    /// The kernel would wait for its requests too, but takes the ring away first.
+    pub(super) fn close_ring(&mut self, thread: Thread, context: u64) {
+        let (key, began) = ((thread.pid, context), Instant::now());
+        while self.rings.get(&key).is_some_and(|ring| !ring.open.is_empty())
+            && began.elapsed() < CLOSE_LIMIT
+        {
+            std::thread::sleep(Duration::from_micros(200));
+            self.collect_completions(Some(thread));
+        }
+        self.drop_rings(|other| *other == key);
     }
 
     /// What they have in flight stays unfinished.
