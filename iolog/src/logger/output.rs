@@ -105,10 +105,13 @@ impl Output {
 
     #[inline(always)]
     fn append(&mut self, frame: &FrameBuilder) -> Result<()> {
-        self.guarded(
-            #[inline(always)]
-            |frames, out| frames.write(out, frame).and_then(|()| out.flush()),
-        )
+        // A file neither panics nor buffers.
+        if let (Target::File(file), Some(frames), None) =
+            (&self.target, &mut self.frames, &self.failure)
+        {
+            return frames.write(&mut &file.file, frame).map_err(|error| self.fail(error.into()));
+        }
+        self.guarded(|frames, out| frames.write(out, frame).and_then(|()| out.flush()))
     }
 
     /// Begins a new segment if this one is full.
@@ -170,7 +173,7 @@ impl Output {
     }
 
     /// Runs `write` after the header is out. A writer that fails or panics is never used again.
-    #[inline(always)]
+    #[inline(never)]
     fn guarded(
         &mut self,
         write: impl FnOnce(&mut FramesOut, &mut dyn Write) -> std::io::Result<()>,
@@ -178,29 +181,31 @@ impl Output {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let attempt = AssertUnwindSafe(
-            #[inline(always)]
-            || {
-                let out: &mut dyn Write = match &mut self.target {
-                    Target::File(file) => &mut &file.file,
-                    Target::Stream(stream) => stream,
-                };
-                let frames = match &mut self.frames {
-                    Some(frames) => frames,
-                    None => self.frames.insert(FramesOut::begin(out, &self.header)?),
-                };
-                Ok(write(frames, out)?)
-            },
-        );
-        panic::catch_unwind(attempt).unwrap_or_else(|_| Err(panicked())).map_err(|error| {
-            let error = match &self.target {
-                Target::File(file) => {
-                    error.at(format_args!("cannot write the log {}", file.path.display()))
-                }
-                Target::Stream(_) => error.at("cannot write the log"),
+        let attempt = AssertUnwindSafe(|| {
+            let out: &mut dyn Write = match &mut self.target {
+                Target::File(file) => &mut &file.file,
+                Target::Stream(stream) => stream,
             };
-            self.failure.insert(error).clone()
-        })
+            let frames = match &mut self.frames {
+                Some(frames) => frames,
+                None => self.frames.insert(FramesOut::begin(out, &self.header)?),
+            };
+            Ok(write(frames, out)?)
+        });
+        panic::catch_unwind(attempt)
+            .unwrap_or_else(|_| Err(panicked()))
+            .map_err(|error| self.fail(error))
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) -> Error {
+        let error = match &self.target {
+            Target::File(file) => {
+                error.at(format_args!("cannot write the log {}", file.path.display()))
+            }
+            Target::Stream(_) => error.at("cannot write the log"),
+        };
+        self.failure.insert(error).clone()
     }
 }
 

@@ -134,6 +134,8 @@ impl Shared {
         let added = add(&mut state, self.now_ns(), has_room);
         if added.is_none() {
             self.lose(&mut state, Some(1));
+        } else if self.mode == Mode::Direct && state.lost_events.is_none() {
+            self.write_directly(&mut state);
         } else if state.frame.size_bytes() >= self.frame_bytes || state.frame.is_full() {
             self.pass_frame(&mut state);
         }
@@ -194,17 +196,15 @@ impl Shared {
         if state.frame.event_count() == 0 {
             return;
         }
-        state.frames_passed += 1;
         match self.mode {
-            Mode::Direct => {
-                lock(&self.output).write(&state.frame).unwrap_or_else(|error| state.stop(error));
-                state.frame.clear();
-            }
+            Mode::Direct => self.write_directly(state),
             Mode::Ring => {
+                state.frames_passed += 1;
                 let frame = std::mem::take(&mut state.frame);
                 state.frame = state.ring.push(frame, self.settings.buffer_bytes);
             }
             Mode::Memory | Mode::Background => {
+                state.frames_passed += 1;
                 let spare = state.spare.pop().unwrap_or_default();
                 state.ready_bytes += state.frame.size_bytes();
                 let frame = std::mem::replace(&mut state.frame, spare);
@@ -214,6 +214,13 @@ impl Shared {
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    fn write_directly(&self, state: &mut State) {
+        state.frames_passed += 1;
+        lock(&self.output).write(&state.frame).unwrap_or_else(|error| state.stop(error));
+        state.frame.clear();
     }
 
     /// The background thread's whole life.

@@ -39,7 +39,7 @@ pub(super) struct FrameHead {
 }
 
 impl FrameHead {
-    #[inline]
+    #[inline(always)]
     pub(super) fn encode(&self) -> [u8; HEAD_BYTES] {
         let mut bytes = [0; HEAD_BYTES];
         bytes[0..4].copy_from_slice(&SYNC);

@@ -56,7 +56,11 @@ impl FramesOut {
 
     /// Writes a frame, unless it is empty.
     #[inline(always)]
-    pub(crate) fn write(&mut self, out: &mut dyn Write, frame: &FrameBuilder) -> io::Result<()> {
+    pub(crate) fn write(
+        &mut self,
+        out: &mut (impl Write + ?Sized),
+        frame: &FrameBuilder,
+    ) -> io::Result<()> {
         if frame.event_count() == 0 {
             return Ok(());
         }
@@ -81,7 +85,7 @@ impl FramesOut {
     #[inline(always)]
     fn write_sections(
         &mut self,
-        out: &mut dyn Write,
+        out: &mut (impl Write + ?Sized),
         head: FrameHead,
         events: &[u8],
         payloads: &[u8],
@@ -95,7 +99,13 @@ impl FramesOut {
         self.front.extend_from_slice(events);
         self.written_bytes += head.frame_bytes();
         if payloads.is_empty() {
-            return out.write_all(&self.front);
+            // Tried here first, because `write_all` is not inlined.
+            return match out.write(&self.front) {
+                Ok(count) if count == self.front.len() => Ok(()),
+                Ok(0) => Err(io::ErrorKind::WriteZero.into()),
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
+                partial => out.write_all(&self.front[partial.unwrap_or(0)..]),
+            };
         }
         let mut parts = &mut [IoSlice::new(&self.front), IoSlice::new(payloads)][..];
         while !parts.is_empty() {

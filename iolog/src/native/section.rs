@@ -12,7 +12,7 @@ const BLOCK_BYTES: usize = 1 << 20;
 const LEAST_COMPRESSED_BYTES: usize = 64;
 
 /// Describes `plain` and returns the bytes to store for it, which may lie in `scratch`.
-#[inline]
+#[inline(always)]
 pub(super) fn store<'a>(
     plain: &'a [u8],
     compression: Compression,
