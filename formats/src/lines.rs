@@ -28,8 +28,9 @@ pub(crate) fn head_lines(head: &[u8], most_lines: usize) -> Vec<String> {
     let mut bytes = Vec::new();
     // Memory cannot fail to be read, and bad UTF-16 is replaced.
     let _ = as_utf8(head, is_utf16(head)).read_to_end(&mut bytes);
-    let lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r')).map(|line| &line[trim(line)]);
-    lines
+    let ends = memchr::memchr2_iter(b'\n', b'\r', &bytes).chain([bytes.len()]);
+    ends.scan(0, |start, end| Some(&bytes[std::mem::replace(start, end + 1)..end]))
+        .map(|line| &line[trim(line)])
         .filter(|line| has_content(line))
         .take(most_lines)
         .map(|line| String::from_utf8_lossy(line).into_owned())

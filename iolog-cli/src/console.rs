@@ -59,8 +59,10 @@ pub(crate) fn row(out: &mut dyn Write, label: &str, value: impl Display) -> io::
 }
 
 pub(crate) fn tell(level: &str, message: impl Display) {
-    // There is nowhere left to report a failure of standard error.
-    let _ = writeln!(io::stderr(), "iolog: {level}: {}", Plain(message));
+    // Standard error has no buffer, and would take a system call for each character.
+    let line = format!("iolog: {level}: {}\n", Plain(message));
+    // There is nowhere left to report its failure.
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 pub(crate) fn warn_all(warnings: &[String]) {
