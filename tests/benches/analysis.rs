@@ -1,12 +1,13 @@
 //! The speed and memory of the analyses on native logs, as whole processes.
+//!
+//! Name parts to run only those: speed, growth.
 
 use std::fs::File;
 use std::io::BufWriter;
-use std::process::Stdio;
-use std::time::Instant;
 
 use iolog::{Body, Complete, Content, Event, Extent, Flags, Header, Op, Sink, Start, Writer};
-use iolog_tests::figures::{Goal, is_chosen, medians, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, medians, report};
+use iolog_tests::growth::{cost, report_growth, timed};
 use iolog_tests::outside::has;
 use iolog_tests::scratch::Scratch;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -39,12 +40,9 @@ fn write_log(scratch: &Scratch, requests: u64) {
 }
 
 fn seconds(scratch: &Scratch, command: &str) -> f64 {
-    let began = Instant::now();
-    let mut running = scratch.spawn(&format!("iolog {command}"), Stdio::null());
-    running.child.wait().unwrap();
-    let elapsed = began.elapsed().as_secs_f64();
-    running.wait().status(0);
-    elapsed
+    let (seconds, run) = timed(scratch, &format!("iolog {command}"));
+    run.status(0);
+    seconds
 }
 
 fn speed(scratch: &Scratch) {
@@ -59,33 +57,30 @@ fn speed(scratch: &Scratch) {
     }
 }
 
-fn memory(scratch: &Scratch) {
+fn growth(scratch: &Scratch) {
     let [short, long] = [1_000_000, 10_000_000].map(|requests| {
         write_log(scratch, requests);
         COMMANDS.map(|command| {
+            let (cost, run) = cost(scratch, &format!("iolog {command}"));
             // Lint finds races, and so has status 1.
-            let run = scratch.run(&format!("time -f %M iolog {command}"));
             assert!(matches!(run.code, Some(0 | 1)), "{}", run.stderr);
-            run.stderr.lines().last().unwrap().parse::<f64>().unwrap() / 1024.0
+            cost
         })
     });
     for ((command, short), long) in COMMANDS.into_iter().zip(short).zip(long) {
-        let detail = format!("{short:.1} MiB at 1 million, {long:.1} MiB at 10 million");
-        let name = format!("{command}, growth of memory with ten times the requests");
-        report(&name, long / short, Goal::AtMost(1.5), &detail);
+        report_growth(command, [short, long], 1.5);
     }
 }
 
 fn main() {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !std::env::args().any(|word| word == "--bench") {
+    if !is_benchmark() {
         return;
     }
     let scratch = Scratch::new(std::env::temp_dir(), env!("CARGO_BIN_EXE_iolog-under-test"));
     if is_chosen("speed") {
         speed(&scratch);
     }
-    if is_chosen("memory") && has(&["time"]) {
-        memory(&scratch);
+    if is_chosen("growth") && has(&["time"]) {
+        growth(&scratch);
     }
 }

@@ -1,15 +1,21 @@
 //! Crash states in process, and the command's cost on a small and on a large sparse disk.
+//!
+//! Name parts to run only those: speed, growth.
 
+use std::path::Path;
 use std::time::Instant;
 
 use iolog::{Disk, FileDisk, Flags, Logged, Logger, MemDisk, Payload, Reader};
 use iolog_replay::crash::{CrashTest, Settings};
-use iolog_tests::figures::{Goal, medians, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, medians, report};
+use iolog_tests::growth::{asked_size, own_cost, report_growth};
+use iolog_tests::outside::has;
 use iolog_tests::scratch::Scratch;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 const PAGE_BYTES: usize = 4096;
+const COMMITS: u64 = 200;
 
 /// Each commit writes some pages, flushes, writes a header and flushes again.
 fn record(scratch: &Scratch, name: &str, size_bytes: u64, commits: u64) {
@@ -30,17 +36,17 @@ fn record(scratch: &Scratch, name: &str, size_bytes: u64, commits: u64) {
     logger.close().unwrap();
 }
 
-fn main() {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !std::env::args().any(|word| word == "--bench") {
-        return;
-    }
-    let scratch = Scratch::new(std::env::temp_dir(), env!("CARGO_BIN_EXE_iolog-under-test"));
-    record(&scratch, "long", 64 << 20, 200);
+fn check_states(log: &Path) -> f64 {
+    let open = || Reader::open(log);
+    let test = CrashTest::new(open().unwrap(), |_| open(), Settings::new());
+    test.check(|_| Ok(())).unwrap().states_checked as f64
+}
+
+fn speed(scratch: &Scratch) {
+    record(scratch, "long", 64 << 20, COMMITS);
     let [rate, states] = medians(|| {
-        let (open, began) = (|| Reader::open(scratch.path("long")), Instant::now());
-        let test = CrashTest::new(open().unwrap(), |_| open(), Settings::new());
-        let states = test.check(|_| Ok(())).unwrap().states_checked as f64;
+        let began = Instant::now();
+        let states = check_states(&scratch.path("long"));
         [states / began.elapsed().as_secs_f64(), states]
     });
     report("states/s in process", rate, Goal::AtLeast(100_000.0), &format!("{states} states"));
@@ -48,7 +54,7 @@ fn main() {
     for data_bytes in [1 << 20, 32 << 20] {
         let names = [64 << 20, 64 << 30].map(|size_bytes| {
             let name = format!("{data_bytes}-{size_bytes}");
-            record(&scratch, &name, size_bytes, 3);
+            record(scratch, &name, size_bytes, 3);
             let base = FileDisk::create(scratch.path(&format!("{name}.raw")), size_bytes).unwrap();
             base.write_at(0, &vec![7; data_bytes], Flags::FUA).unwrap();
             name
@@ -62,5 +68,25 @@ fn main() {
         });
         let name = format!("64 GiB over 64 MiB, with {} MiB of data", data_bytes >> 20);
         report(&name, large / small, Goal::AtMost(1.5), &format!("{large:.3} s and {small:.3} s"));
+    }
+}
+
+fn main() {
+    if let Some(commits) = asked_size() {
+        assert!(check_states(commits.to_string().as_ref()) > commits as f64);
+    }
+    if !is_benchmark() {
+        return;
+    }
+    let scratch = Scratch::new(std::env::temp_dir(), env!("CARGO_BIN_EXE_iolog-under-test"));
+    if is_chosen("speed") {
+        speed(&scratch);
+    }
+    if is_chosen("growth") && has(&["time"]) {
+        let costs = [COMMITS, 10 * COMMITS].map(|commits| {
+            record(&scratch, &commits.to_string(), 64 << 20, commits);
+            own_cost(&scratch, commits)
+        });
+        report_growth("crash states in process", costs, 1.5);
     }
 }

@@ -1,13 +1,12 @@
 //! `iolog stats` on each kind of trace, timed as whole processes, and beside btt for blktrace.
 //!
-//! Name parts to run only those: blktrace, text, memory.
+//! Name parts to run only those: blktrace, text, growth.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::process::Stdio;
-use std::time::Instant;
 
-use iolog_tests::figures::{Goal, is_chosen, medians, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, medians, report};
+use iolog_tests::growth::{Cost, cost, report_growth, timed};
 use iolog_tests::outside::has;
 use iolog_tests::scratch::Scratch;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -25,8 +24,12 @@ fn seconds(us: u64) -> String {
 
 const MSR: Lines =
     |_, us, at| format!("{},hm,0,Write,{},4096,800", 128_166_000_000_000_000 + us * 10, at * 512);
-const TEXTS: [(&str, &str, Lines); 10] = [
+const TEXTS: [(&str, &str, Lines); 11] = [
     ("msr", "", MSR),
+    ("msr with varied latencies", "", |_, us, at| {
+        let (ticks, latency) = (128_166_000_000_000_000 + us * 10, 100 + at / 8 % 1400);
+        format!("{ticks},hm,0,Write,{},4096,{latency}", at * 512)
+    }),
     ("alibaba", "", |_, us, at| format!("7,W,{},4096,{}", at * 512, 1_577_808_000_000_000 + us)),
     ("tencent", "", |_, us, at| format!("{},{at},8,1,1234", 1_538_000_000 + us / 1_000_000)),
     ("spc", "", |_, us, at| format!("0,{at},4096,w,{}", seconds(us))),
@@ -78,19 +81,16 @@ fn write_blktrace(scratch: &Scratch, requests: u64) {
     scratch.ok("iolog convert text trace --to blktrace --force");
 }
 
-fn timed(scratch: &Scratch, line: &str) -> f64 {
-    let began = Instant::now();
-    let mut running = scratch.spawn(line, Stdio::null());
-    running.child.wait().unwrap();
-    let elapsed = began.elapsed().as_secs_f64();
-    running.wait().status(0);
-    elapsed
+fn wall_seconds(scratch: &Scratch, line: &str) -> f64 {
+    let (seconds, run) = timed(scratch, line);
+    run.status(0);
+    seconds
 }
 
 fn blktrace(scratch: &Scratch) {
     write_blktrace(scratch, REQUESTS);
     let [ours, theirs] =
-        medians(|| ["iolog stats trace", "btt -i trace"].map(|line| timed(scratch, line)));
+        medians(|| ["iolog stats trace", "btt -i trace"].map(|line| wall_seconds(scratch, line)));
     let detail = format!("iolog {ours:.3} s, btt {theirs:.3} s");
     report("blktrace, times as fast as btt", theirs / ours, Goal::AtLeast(4.0), &detail);
 }
@@ -101,30 +101,38 @@ fn text(scratch: &Scratch) {
         let stats = scratch.ok("iolog stats text --json").json();
         assert_eq!(stats["requests"]["write"]["count"], REQUESTS);
         let megabytes = scratch.path("text").metadata().unwrap().len() as f64 / 1e6;
-        let [elapsed] = medians(|| [timed(scratch, "iolog stats text")]);
+        let [elapsed] = medians(|| [wall_seconds(scratch, "iolog stats text")]);
         let detail = format!("{megabytes:.0} MB in {elapsed:.3} s");
         report(&format!("{name}, MB/s"), megabytes / elapsed, Goal::AtLeast(200.0), &detail);
     }
 }
 
-fn memory(scratch: &Scratch) {
-    // `info` shows the importer alone, since `stats` also keeps the ranges touched.
-    const MEASURED: [&str; 4] = ["info trace", "info text", "stats trace", "stats text"];
-    let [small, large] = [REQUESTS, 10 * REQUESTS].map(|requests| {
+fn stats_cost(scratch: &Scratch, log: &str, requests: u64) -> Cost {
+    let (cost, run) = cost(scratch, &format!("iolog stats {log} --json"));
+    assert_eq!(run.status(0).json()["requests"]["write"]["count"], requests);
+    cost
+}
+
+fn growth(scratch: &Scratch) {
+    const SIZES: [u64; 2] = [REQUESTS, 10 * REQUESTS];
+    let costs = SIZES.map(|requests| {
         write_blktrace(scratch, requests);
-        MEASURED.map(|command| {
-            let run = scratch.ok(&format!("time -f %M iolog {command}"));
-            run.stderr.trim().parse::<f64>().unwrap()
-        })
+        stats_cost(scratch, "trace", requests)
     });
-    for (index, name) in MEASURED.into_iter().enumerate() {
-        let detail = format!("{} KiB, then {} KiB", small[index], large[index]);
-        let name = format!("{name}, growth of memory at ten times the size");
-        report(&name, large[index] / small[index], Goal::AtMost(1.1), &detail);
+    report_growth("blktrace", costs, 1.1);
+    for (name, header, lines) in TEXTS {
+        let costs = SIZES.map(|requests| {
+            write_text(scratch, header, lines, requests);
+            stats_cost(scratch, "text", requests)
+        });
+        report_growth(name, costs, 1.1);
     }
 }
 
 fn main() {
+    if !is_benchmark() {
+        return;
+    }
     let scratch = Scratch::new(std::env::temp_dir(), IOLOG);
     if is_chosen("blktrace") && has(&["btt"]) {
         blktrace(&scratch);
@@ -132,7 +140,8 @@ fn main() {
     if is_chosen("text") {
         text(&scratch);
     }
-    if is_chosen("memory") && has(&["time"]) {
-        memory(&scratch);
+    if is_chosen("growth") && has(&["time"]) {
+        // On a disk, the writing back of gigabytes would disturb what follows.
+        growth(&Scratch::new("/dev/shm", IOLOG));
     }
 }

@@ -1,14 +1,19 @@
 //! The fuzz harness beside the backend that it drives: random workloads of 32 requests on `MemDisk`.
+//!
+//! Name parts to run only those: speed, growth.
 
 use std::time::Instant;
 
 use iolog::{Body, Content, Disk, MemDisk, Op, Reader, Source};
 use iolog_replay::fuzz::{Settings, Workload};
-use iolog_tests::figures::{Goal, medians, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, medians, report};
+use iolog_tests::growth::{asked_size, own_cost, report_growth};
+use iolog_tests::outside::has;
+use iolog_tests::scratch::Scratch;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-const WORKLOADS: usize = 20_000;
+const WORKLOADS: u64 = 20_000;
 
 /// The time that `MemDisk` itself takes for a workload's requests, closing reads included.
 fn backend_seconds(workload: &Workload, settings: &Settings, buffer: &mut [u8]) -> f64 {
@@ -35,26 +40,23 @@ fn backend_seconds(workload: &Workload, settings: &Settings, buffer: &mut [u8]) 
     seconds
 }
 
-fn main() {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !std::env::args().any(|word| word == "--bench") {
-        return;
-    }
-    let (settings, mut rng, mut buffer) =
-        (Settings::default(), Xoshiro256PlusPlus::seed_from_u64(1), vec![0; 1 << 20]);
-    let workloads: Vec<_> =
-        (0..WORKLOADS).map(|_| Workload::from_bytes(&rng.random::<[u8; 32 * 8]>())).collect();
+fn workloads(count: u64) -> impl Iterator<Item = Workload> {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    (0..count).map(move |_| Workload::from_bytes(&rng.random::<[u8; 32 * 8]>()))
+}
+
+fn check(workload: &Workload, settings: &Settings) {
+    workload.check(settings, &MemDisk::new(settings.size_bytes())).unwrap();
+}
+
+fn speed(settings: &Settings) {
+    let (workloads, mut buffer) = (Vec::from_iter(workloads(WORKLOADS)), vec![0; 1 << 20]);
     let [whole_s, backend_s] = medians(|| {
         let began = Instant::now();
-        workloads.iter().for_each(|workload| {
-            workload.check(&settings, &MemDisk::new(settings.size_bytes())).unwrap()
-        });
+        workloads.iter().for_each(|workload| check(workload, settings));
         [
             began.elapsed().as_secs_f64(),
-            workloads
-                .iter()
-                .map(|workload| backend_seconds(workload, &settings, &mut buffer))
-                .sum(),
+            workloads.iter().map(|workload| backend_seconds(workload, settings, &mut buffer)).sum(),
         ]
     });
     let detail = format!("{:.1} times the time of MemDisk's own calls", whole_s / backend_s);
@@ -64,4 +66,19 @@ fn main() {
         Goal::AtLeast(20_000.0),
         &detail,
     );
+}
+
+fn main() {
+    let settings = Settings::default();
+    if let Some(count) = asked_size() {
+        return workloads(count).for_each(|workload| check(&workload, &settings));
+    }
+    if is_benchmark() && is_chosen("speed") {
+        speed(&settings);
+    }
+    if is_benchmark() && is_chosen("growth") && has(&["time"]) {
+        let scratch = Scratch::new(std::env::temp_dir(), env!("CARGO_BIN_EXE_iolog-under-test"));
+        let costs = [WORKLOADS, 10 * WORKLOADS].map(|count| own_cost(&scratch, count));
+        report_growth("fuzz workloads", costs, 1.5);
+    }
 }

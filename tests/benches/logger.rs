@@ -3,13 +3,18 @@
 use std::fs::File;
 use std::hint::black_box;
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 use iolog::{Logger, Mode, Payload, Request};
-use iolog_tests::figures::{Goal, median, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, median, report};
+use iolog_tests::growth::{asked_size, own_cost, report_growth};
+use iolog_tests::outside::has;
+use iolog_tests::scratch::Scratch;
 
 const BLOCK_BYTES: usize = 4096;
+const REQUESTS: u64 = 1_000_000;
 /// Everything is measured this often, in turn, so that a slow spell hits both sides of a ratio.
 const ROUNDS: usize = 5;
 
@@ -95,9 +100,8 @@ fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 8]> {
     figures.iter().all(Option::is_some).then(|| figures.map(Option::unwrap))
 }
 
-fn bytes_per_request() -> f64 {
-    let (folder, requests) = (tempfile::tempdir().unwrap(), 1_000_000);
-    let logger = Logger::builder().create(folder.path().join("log")).unwrap();
+fn log_requests(path: &Path, requests: u64) {
+    let logger = Logger::builder().overwrite(true).create(path).unwrap();
     for number in 0..requests {
         logger.complete(
             logger.start(Request::read(offset_bytes(number), BLOCK_BYTES as u64)),
@@ -105,10 +109,23 @@ fn bytes_per_request() -> f64 {
         );
     }
     logger.close().unwrap();
-    folder.path().join("log").metadata().unwrap().len() as f64 / requests as f64
+}
+
+fn bytes_per_request() -> f64 {
+    let folder = tempfile::tempdir().unwrap();
+    log_requests(&folder.path().join("log"), REQUESTS);
+    folder.path().join("log").metadata().unwrap().len() as f64 / REQUESTS as f64
 }
 
 fn main() {
+    if let Some(requests) = asked_size() {
+        return log_requests("log".as_ref(), requests);
+    }
+    if is_benchmark() && is_chosen("growth") && has(&["time"]) {
+        let scratch = Scratch::new(std::env::temp_dir(), env!("CARGO_BIN_EXE_iolog-under-test"));
+        let costs = [REQUESTS, 10 * REQUESTS].map(|requests| own_cost(&scratch, requests));
+        report_growth("background mode", costs, 1.5);
+    }
     let criterion = Criterion::default()
         .sample_size(20)
         .nresamples(2000)

@@ -1,13 +1,12 @@
 //! `iolog replay` beside fio: the same fio log, in the same run, timed as whole processes.
 //!
-//! Name parts to run only those: memory, direct, schedule, nbd, idle, pipe.
+//! Name parts to run only those: tmpfs, direct, schedule, nbd, idle, pipe, growth.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use iolog_tests::figures::{Goal, is_chosen, medians, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, medians, report};
+use iolog_tests::growth::{self, cost, report_growth};
 use iolog_tests::outside::{has, nbd_server};
 use iolog_tests::scratch::{Finished, Scratch};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -50,12 +49,9 @@ fn with_disk(parent: &str) -> Scratch {
     scratch
 }
 
-/// Waits without polling, which would disturb what is measured.
 fn timed(scratch: &Scratch, line: &str) -> (f64, Finished) {
-    let began = Instant::now();
-    let mut running = scratch.spawn(line, Stdio::null());
-    running.child.wait().unwrap();
-    (began.elapsed().as_secs_f64(), running.wait().status(0))
+    let (seconds, run) = growth::timed(scratch, line);
+    (seconds, run.status(0))
 }
 
 fn p99(mut values: Vec<f64>) -> f64 {
@@ -63,7 +59,7 @@ fn p99(mut values: Vec<f64>) -> f64 {
     values[values.len() * 99 / 100]
 }
 
-fn memory() {
+fn tmpfs() {
     let scratch = with_disk("/dev/shm");
     write_log(&scratch, 1e6, 1_000_000);
     // Its mmap engine cannot replay a log.
@@ -152,7 +148,8 @@ fn schedule() {
                 timed(&scratch, &format!("{FIO} --ioengine=psync --output-format=json"));
             let fio_s = fio.json()["jobs"][0]["job_runtime"].as_f64().unwrap() / 1e3;
             let [a, b, c, d] = [elapsed_s, process_s, fio_s, fio_process_s].map(late_percent);
-            [a, b, c, d, p99_s, bare_spin_loop_s(&scratch, &due_s)]
+            let bare_s = (per_second == 10_000).then(|| bare_spin_loop_s(&scratch, &due_s));
+            [a, b, c, d, p99_s, bare_s.unwrap_or(f64::NAN)]
         });
         let name = format!("{per_second}/s for 4 s, percent over the schedule");
         report(
@@ -238,7 +235,7 @@ fn usage(scratch: &Scratch) -> Vec<f64> {
 
 fn idle() {
     let scratch = with_disk(env!("CARGO_TARGET_TMPDIR"));
-    write_log(&scratch, 10.0, 40);
+    write_log(&scratch, 10.0, 20);
     let [percent] = medians(|| {
         let seconds = timed(&scratch, &format!("time -o usage -f '%U %S' {REPLAY}")).0;
         [usage(&scratch).iter().sum::<f64>() / seconds * 100.0]
@@ -254,16 +251,15 @@ fn idle() {
 fn pipe() {
     let scratch = with_disk("/dev/shm");
     let run = |count: usize| {
-        let mut text = std::io::BufWriter::new(std::fs::File::create(scratch.path("log")).unwrap());
-        text.write_all(FIO_HEADER.as_bytes()).unwrap();
-        requests(1e6).take(count).for_each(|(_, line)| text.write_all(line.as_bytes()).unwrap());
-        drop(text);
-        medians(|| {
-            let line = "sh -c 'cat log | time -o usage -f %M $IOLOG replay - disk.raw --fill random --speed max --json'";
+        write_log(&scratch, 1e6, count);
+        let line = "sh -c 'cat log | time -o usage -f %M $IOLOG replay - disk.raw --fill random --speed max --json'";
+        let once = || {
             let (seconds, run) = timed(&scratch, line);
             assert_eq!(run.json()["requests"], count);
             [seconds, usage(&scratch)[0] / 1024.0]
-        })
+        };
+        // The long run is its own average.
+        if count > 1_000_000 { once() } else { medians(once) }
     };
     let ([short_s, short_mib], [long_s, long_mib]) = (run(1_000_000), run(10_000_000));
     report(
@@ -281,18 +277,35 @@ fn pipe() {
     );
 }
 
+fn growth() {
+    for (name, parent, flags, per_second, count) in [
+        ("tmpfs", "/dev/shm", "--speed max", 1e6, 1_000_000),
+        ("direct", env!("CARGO_TARGET_TMPDIR"), "--speed max --direct --depth 32", 1e6, 200_000),
+        ("50000/s", "/dev/shm", "", 5e4, 200_000),
+    ] {
+        let scratch = with_disk(parent);
+        let costs = [count, 10 * count].map(|count| {
+            write_log(&scratch, per_second, count);
+            std::fs::File::open(scratch.path("log")).unwrap().sync_all().unwrap();
+            let (cost, run) = cost(&scratch, &format!("{REPLAY} {flags}"));
+            assert_eq!(run.status(0).json()["requests"], count);
+            cost
+        });
+        report_growth(name, costs, 1.5);
+    }
+}
+
 fn main() {
-    let parts: [(&str, fn()); 6] = [
-        ("memory", memory),
+    let parts: [(&str, fn()); 7] = [
+        ("tmpfs", tmpfs),
         ("direct", direct),
         ("schedule", schedule),
         ("nbd", nbd),
         ("idle", idle),
         ("pipe", pipe),
+        ("growth", growth),
     ];
-    // `cargo test --all-targets` runs this too, without the flag.
-    if std::env::args().any(|word| word == "--bench") && has(&["fio", "nbdkit", "time", "timeout"])
-    {
+    if is_benchmark() && has(&["fio", "nbdkit", "time", "timeout"]) {
         parts.into_iter().filter(|part| is_chosen(part.0)).for_each(|part| part.1());
     }
 }

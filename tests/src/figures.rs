@@ -31,6 +31,11 @@ pub fn report(name: &str, figure: f64, goal: Goal, detail: &str) {
     println!("{} {name}: {figure:.3} ({goal}); {detail}", if is_met { "met   " } else { "MISSED" });
 }
 
+/// Whether `cargo bench` runs this, and not `cargo test --all-targets`.
+pub fn is_benchmark() -> bool {
+    std::env::args().any(|word| word == "--bench")
+}
+
 /// Whether the command line names this part of a benchmark, or names none.
 pub fn is_chosen(name: &str) -> bool {
     let mut words = std::env::args().skip(1).filter(|word| !word.starts_with('-')).peekable();

@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks share.
 
 pub mod figures;
+pub mod growth;
 pub mod history;
 pub mod outside;
 pub mod planted;
