@@ -314,8 +314,14 @@ impl Importer {
         }
     }
 
-    fn name_origin(&mut self, pid: u32, row: Row, time_ns: Option<u64>, found: &mut Found) {
-        if self.contexts.get(&pid) == Some(&row.name) {
+    fn name_origin(
+        &mut self,
+        pid: u32,
+        name: Option<Box<str>>,
+        time_ns: Option<u64>,
+        found: &mut Found,
+    ) {
+        if self.contexts.get(&pid) == Some(&name) {
             return;
         }
         if self.contexts.len() == MOST_CONTEXTS {
@@ -323,30 +329,31 @@ impl Importer {
         }
         let mut context = Context::default();
         (context.id, context.pid, context.name) =
-            (pid, Some(pid), row.name.as_deref().map(String::from));
-        self.contexts.insert(pid, row.name);
+            (pid, Some(pid), name.as_deref().map(String::from));
+        self.contexts.insert(pid, name);
         found.push(time_ns, Item::Context(Box::new(context)));
     }
 
     #[inline(always)]
     fn take(&mut self, row: Row, found: &mut Found) -> Result<()> {
+        let Row { what, time_ns, duration_ns, errno, name } = row;
         let since_origin = |ns: u64| ns.checked_sub(self.origin_ns).ok_or_else(|| too_early(ns));
-        let time_ns = row.time_ns.map(since_origin).transpose()?;
+        let time_ns = time_ns.map(since_origin).transpose()?;
         if let Some(time_ns) = time_ns {
             self.late_rows += u64::from(time_ns < self.latest_ns);
             self.latest_ns = self.latest_ns.max(time_ns);
             self.complete_until(time_ns, found);
         }
-        let Row { what: What::Request(request), duration_ns, errno, .. } = row else {
-            let is_gap = matches!(row.what, What::Gap);
+        let What::Request(request) = what else {
+            let is_gap = matches!(what, What::Gap);
             found.push(
                 time_ns,
-                if is_gap { Item::Gap(None) } else { Item::Mark(row.name.unwrap_or_default()) },
+                if is_gap { Item::Gap(None) } else { Item::Mark(name.unwrap_or_default()) },
             );
             return Ok(());
         };
         if let Some(pid) = request.flags.origin {
-            self.name_origin(pid, row, time_ns, found);
+            self.name_origin(pid, name, time_ns, found);
         }
         self.last_id += 1;
         found.push(time_ns, Item::Start(self.last_id, request));
