@@ -2,6 +2,7 @@
 #![no_main]
 
 use std::io::Cursor;
+use std::ops::Range;
 
 use iolog::{Header, Payload, Point, Reader, Sink, Source, Writer};
 
@@ -43,7 +44,37 @@ fn framed(input: &[u8]) -> Option<Vec<u8>> {
     Some([&log, body].concat())
 }
 
+/// Puts right the checksums of a log's header and of its frames, for as far as those follow it.
+fn reseal(log: &mut [u8]) -> Option<()> {
+    let word =
+        |log: &[u8], at: usize| Some(u32::from_le_bytes(*log.get(at..)?.first_chunk()?) as usize);
+    let seal = |log: &mut [u8], covered: Range<usize>, at: usize| {
+        let crc = crc32fast::hash(log.get(covered)?).to_le_bytes();
+        *log.get_mut(at..)?.first_chunk_mut()? = crc;
+        Some(())
+    };
+    let header = 0..44 + word(log, 12)?;
+    seal(log, header.clone(), header.end)?;
+    let mut at = header.end + 4;
+    loop {
+        seal(log, header.clone(), at + 4)?;
+        let mut end = at + 60;
+        for section in [at + 32, at + 44] {
+            let stored = end..end + word(log, section)?;
+            end = stored.end;
+            seal(log, stored, section + 8)?;
+        }
+        seal(log, at..at + 56, at + 56)?;
+        at = end;
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     read(input);
     framed(input).inspect(|log| read(log));
+    let mut log = input.to_vec();
+    reseal(&mut log);
+    if log != input {
+        read(&log);
+    }
 });
