@@ -83,6 +83,18 @@ fn a_recorder_serves_on_in_every_mode_and_its_log_opens() {
 }
 
 #[test]
+fn a_log_without_room_for_its_header_is_refused_and_not_left() {
+    let scratch = scratch();
+    let Some(_mounted) = small_disk(&scratch) else { return };
+    scratch.write("small/filler", vec![1; 512 << 10]);
+    for flags in ["", "--rotate 1M"] {
+        let line = format!("iolog record disk.raw --size 1M -o small/log {flags} -- true");
+        scratch.run(&line).status(2).says(NO_SPACE);
+        assert_eq!(names_on_it(&scratch), ["filler"]);
+    }
+}
+
+#[test]
 fn a_recorded_image_fails_the_write_and_the_log_says_so() {
     let scratch = scratch();
     let Some(_mounted) = small_disk(&scratch).filter(|_| has(&["/dev/fuse"])) else { return };

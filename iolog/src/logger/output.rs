@@ -45,9 +45,11 @@ impl Output {
         let (first_path, is_regular) = (Some(file.path.clone()), file.is_regular);
         let mut output =
             Self { first_path, rotation, ..Self::to(Target::File(Arc::new(file)), settings) };
-        if is_regular {
-            // So that the file is a log from its first moment.
-            output.guarded(|_, _| Ok(()))?;
+        // So that the file is a log from its first moment, or else gone.
+        if is_regular && let Err(error) = output.guarded(|_, _| Ok(())) {
+            // The first error is the one worth reporting.
+            let _ = output.first_path.map(std::fs::remove_file);
+            return Err(error);
         }
         output.rotation.as_mut().map(Rotation::remove_old).transpose()?;
         Ok(output)
