@@ -49,7 +49,8 @@ impl Sequencer {
             Body::Mark(name) => limits::check_mark(name)?,
             Body::Stack(stack) => stack.validate()?,
             Body::Gap(_) => self.lose_events(),
-            Body::Context(_) | Body::Exit(_) | Body::Unknown(_) => {}
+            Body::Context(context) => crate::native::check_context(context)?,
+            Body::Exit(_) | Body::Unknown(_) => {}
         }
         self.next_number = self.next_number.saturating_add(1);
         Ok(())

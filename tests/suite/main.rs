@@ -27,6 +27,7 @@ mod formats_samples;
 mod full_disks;
 mod fuzzing;
 mod generate;
+mod hostile;
 mod killed;
 mod logger_faults;
 mod logger_modes;

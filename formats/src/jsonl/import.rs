@@ -15,8 +15,9 @@ use super::line::{DIGEST_NAME, Line, Text};
 use crate::input::Input;
 use crate::lines::Lines;
 
-/// Room for the largest payload in base64, and for the other keys.
-const MOST_LINE_BYTES: u64 = limits::PAYLOAD_BYTES / 3 * 4 + (8 << 20);
+/// All of a line but its payload in base64. There is room for the most digests.
+const MOST_OTHER_BYTES: u64 = 16 << 20;
+const MOST_LINE_BYTES: u64 = limits::PAYLOAD_BYTES / 3 * 4 + MOST_OTHER_BYTES;
 
 pub(crate) struct Importer {
     lines: Lines,
@@ -58,6 +59,9 @@ fn parse(lines: &Lines) -> Result<Option<Line<'_>>> {
     if !lines.line().starts_with(b"{") {
         return Err(lines.locate(Error::invalid("it is not a JSON object")));
     }
+    if lines.line().len() as u64 > MOST_OTHER_BYTES {
+        check_long_line(lines.line()).map_err(|error| lines.locate(error))?;
+    }
     match serde_json::from_slice(lines.line()) {
         Ok(line) => Ok(Some(line)),
         Err(error) if error.is_eof() && !lines.has_newline() => Ok(None),
@@ -70,6 +74,17 @@ fn parse(lines: &Lines) -> Result<Option<Line<'_>>> {
                 .locate(Error::invalid(format_args!("column {}: {cause:.200}", error.column()))))
         }
     }
+}
+
+/// A list of small items takes many times its text in memory, so only one string may be long.
+/// A list of numbers has no quotes either, but it has commas, which base64 lacks.
+#[cold]
+fn check_long_line(line: &[u8]) -> Result<()> {
+    let (mut start, mut longest) = (0, 0);
+    for end in memchr::memchr2_iter(b'"', b',', line).chain([line.len()]) {
+        (start, longest) = (end, longest.max(end - start));
+    }
+    limits::check((line.len() - longest) as u64, MOST_OTHER_BYTES, "bytes in a line, data aside,")
 }
 
 fn need<T>(value: &mut Option<T>, key: &str) -> Result<T> {
@@ -211,7 +226,6 @@ fn event<'a>(mut line: Line<'_>, scratch: &'a mut Scratch) -> Result<Event<'a>> 
             (context.pid, context.tid) = (line.pid.take(), line.tid.take());
             (context.name, context.abi) = (owned(&mut line.name), owned(&mut line.abi));
             context.extra = line.extra.take().unwrap_or_default();
-            check_metadata(&context.extra)?;
             Body::Context(context)
         }
         EventKind::Stack => {

@@ -20,6 +20,7 @@ pub(crate) use encode::{FrameBuilder, Stored};
 pub use file_header::is_native;
 pub(crate) use frames_out::FramesOut;
 pub use index::Totals;
+pub(crate) use pairs::check_context;
 pub use reader::{Peek, Reader};
 pub use segments::Segments;
 pub use writer::Writer;

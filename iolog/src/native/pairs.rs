@@ -56,6 +56,12 @@ pub(super) fn encode_context(context: &Context) -> Result<Vec<u8>> {
     encode(&own.chain(mappings).chain(extra).collect::<Vec<_>>())
 }
 
+/// Refuses a context that no log can hold.
+#[cold]
+pub(crate) fn check_context(context: &Context) -> Result<()> {
+    encode_context(context).map(drop)
+}
+
 fn mapping_text(mapping: &Mapping) -> Result<String> {
     let Mapping { address, length_bytes, module_address, module } = mapping;
     let (build_id, path) = (module.build_id.as_deref().unwrap_or_default(), &module.path);
