@@ -1,6 +1,6 @@
 //! `kill -9` at random moments: every log opens, and holds what its mode promises.
 //!
-//! `IOLOG_KILLS` is the number of kills, which the three tests share.
+//! `IOLOG_KILLS` is the number of kills, which the four tests share.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -23,7 +23,7 @@ use rand::RngExt;
 use crate::record_commands::{connect, serve};
 use crate::support::{rng, scratch};
 
-const USUAL_KILLS: usize = 42;
+const USUAL_KILLS: usize = 56;
 /// What a full ring or segment holds at the least, after a write that is cut at either end.
 const LEAST_KEPT_WRITES: u64 = BOUND_BYTES / SLOT_BYTES - 2;
 
@@ -178,7 +178,7 @@ impl Tally {
 fn kill_often(seed: u64, kill: impl Fn(&Scratch, Round) -> Returned) {
     let kills = std::env::var("IOLOG_KILLS").map_or(USUAL_KILLS, |kills| kills.parse().unwrap());
     let mut tally = Tally::default();
-    for round in (0..kills.div_ceil(3)).map(|number| Round::new(number, seed)) {
+    for round in (0..kills.div_ceil(4)).map(|number| Round::new(number, seed)) {
         println!("{round:?}");
         let scratch = scratch();
         tally.judge(&scratch, round.setup, &kill(&scratch, round));
@@ -269,5 +269,18 @@ fn the_fuse_recorder() {
         let (recorder, path) = serve(scratch, &flags(round, "--mount dir"));
         let file = File::options().write(true).open(path).unwrap();
         kill_recorder(scratch, round, recorder, |at, data| file.write_all_at(data, at).is_ok())
+    });
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn the_tracing_recorder() {
+    kill_often(4, |scratch, round| {
+        // The traced program is another recorder, since that writes to a file what it is told to.
+        let server = "iolog record {} -o unused --mode memory --writes none --socket sock";
+        let (recorder, uri) = serve(scratch, &format!("{} -- {server}", flags(round, "--trace")));
+        let client = connect(&uri);
+        let write = |at, data: &[u8]| client.write_at(at, data, Flags::NONE).is_ok();
+        kill_recorder(scratch, round, recorder, write)
     });
 }
