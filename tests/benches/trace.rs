@@ -1,13 +1,15 @@
 //! `iolog record --trace` and `--pid` beside `strace -f`, with the image and the logs on tmpfs.
 //!
 //! The traced program is this one again. It times its own calls, so start-up does not count.
+//! Name parts to run only those: speed, growth.
 
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 use std::time::Instant;
 
-use iolog_tests::figures::{Goal, medians, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, medians, report};
+use iolog_tests::growth::{cost, report_growth};
 use iolog_tests::outside::has;
 use iolog_tests::scratch::{Scratch, wait_for};
 
@@ -21,6 +23,7 @@ fn work(name: &str) {
     std::io::stdin().read_line(&mut String::new()).unwrap();
     let (threads, calls) = match name {
         "getppid" | "stat" => (1, 1_000_000),
+        "tenfold" => (1, 200_000),
         "threads" => (4, 5000),
         _ => (1, 20_000),
     };
@@ -66,19 +69,7 @@ fn attached_ns(scratch: &Scratch, tracer: &str) -> f64 {
     call_ns
 }
 
-fn main() {
-    let words = Vec::from_iter(std::env::args());
-    if let [_, flag, name] = &words[..]
-        && flag == "--work"
-    {
-        return work(name);
-    }
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !words.iter().any(|word| word == "--bench") || !has(&["strace"]) {
-        return;
-    }
-    let scratch = Scratch::new("/dev/shm", env!("CARGO_BIN_EXE_iolog-under-test"));
-    scratch.write("disk.raw", vec![1; 16 << 20]);
+fn speed(scratch: &Scratch) {
     let beside = |name: &str, goal, [ours, theirs]: [f64; 2]| {
         let detail = format!("{ours:.0} ns a call against {theirs:.0}");
         match goal {
@@ -102,9 +93,40 @@ fn main() {
         ("stat, over no tracer", Some(1.1), "stat", [&ours, ""]),
         ("a write to another file, over no tracer", None, "null", [&ours, ""]),
     ] {
-        beside(name, goal, medians(|| tracers.map(|tracer| launched_ns(&scratch, tracer, work))));
+        beside(name, goal, medians(|| tracers.map(|tracer| launched_ns(scratch, tracer, work))));
     }
     let tracers = [format!("{IOLOG} --pid"), format!("{STRACE} -p")];
-    let times = medians(|| tracers.each_ref().map(|tracer| attached_ns(&scratch, tracer)));
+    let times = medians(|| tracers.each_ref().map(|tracer| attached_ns(scratch, tracer)));
     beside("attached, over strace -f -p", Some(1.0), times);
+}
+
+fn growth(scratch: &Scratch) {
+    let program = std::env::current_exe().unwrap();
+    let costs = ["single", "tenfold"].map(|work| {
+        let line = format!("{IOLOG} --trace -- '{}' --work {work}", program.display());
+        let (cost, run) = cost(scratch, &line);
+        run.status(0);
+        cost
+    });
+    report_growth("launched", costs, 1.5);
+}
+
+fn main() {
+    let words = Vec::from_iter(std::env::args());
+    if let [_, flag, name] = &words[..]
+        && flag == "--work"
+    {
+        return work(name);
+    }
+    if !is_benchmark() || !has(&["strace"]) {
+        return;
+    }
+    let scratch = Scratch::new("/dev/shm", env!("CARGO_BIN_EXE_iolog-under-test"));
+    scratch.write("disk.raw", vec![1; 16 << 20]);
+    if is_chosen("speed") {
+        speed(&scratch);
+    }
+    if is_chosen("growth") && has(&["time"]) {
+        growth(&scratch);
+    }
 }
