@@ -3,7 +3,7 @@
 
 use std::io::{self, Cursor};
 
-use iolog::{Sink, Source, Writer};
+use iolog::{Body, Sink, Source, Writer};
 use iolog_formats::{Format, Level, Trace};
 
 const EXPORTS: [Format; 8] = [
@@ -52,6 +52,9 @@ fn convert(mut trace: Trace, export: Format) {
         };
         payload_bytes += event.content().size_bytes();
         native.write_event(&event).unwrap();
-        foreign.take_if(|foreign| foreign.write_event(&event).is_err());
+        // Log-writes spells zeros out in a temporary file.
+        let is_bulky = export == Format::LogWrites
+            && matches!(event.body, Body::Start(start) if start.op.length_bytes() > MOST_PAYLOAD_BYTES);
+        foreign.take_if(|foreign| is_bulky || foreign.write_event(&event).is_err());
     }
 }

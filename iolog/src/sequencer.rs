@@ -50,7 +50,8 @@ impl Sequencer {
             Body::Stack(stack) => stack.validate()?,
             Body::Gap(_) => self.lose_events(),
             Body::Context(context) => crate::native::check_context(context)?,
-            Body::Exit(_) | Body::Unknown(_) => {}
+            Body::Unknown(unknown) => crate::native::check_unknown(unknown)?,
+            Body::Exit(_) => {}
         }
         self.next_number = self.next_number.saturating_add(1);
         Ok(())

@@ -43,3 +43,14 @@ fn a_context_that_no_log_can_hold_is_refused_where_it_stands() {
         assert_refused(Format::Jsonl, format!(r#"{{"event":"context","id":1,{keys}}}"#), cause);
     }
 }
+
+#[test]
+fn an_unknown_record_that_no_reader_would_pass_over_is_refused() {
+    let record =
+        |kind, data: &str| format!(r#"{{"event":"unknown","type":{kind},"data":"{data}"}}"#);
+    for kind in [101, 2] {
+        assert_refused(Format::Jsonl, record(kind, "AQID"), "not a free, optional record type");
+    }
+    assert_refused(Format::Jsonl, record(100, &"AQID".repeat(1 << 19)), "over the limit");
+    read(Format::Jsonl, record(100, "AQID")).unwrap();
+}

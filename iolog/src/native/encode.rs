@@ -6,7 +6,9 @@ use super::index::{Summary, mark_bits};
 use super::varint::{put, zigzag};
 use super::{pairs, samples, tags};
 use crate::carried::Change;
-use crate::{Body, Complete, Content, Error, Event, ExitStatus, Extent, Op, Result, Start};
+use crate::{
+    Body, Complete, Content, Error, Event, ExitStatus, Extent, Op, Result, Start, Unknown,
+};
 
 /// A frame is full when its events or both sections together reach these sizes.
 const FULL_EVENT_BYTES: usize = 64 << 10;
@@ -114,17 +116,7 @@ impl FrameBuilder {
                 };
                 self.record(time_ns, tags::EXIT, &numbers(&[exit.pid.into(), how, value.into()]));
             }
-            Body::Unknown(unknown) => {
-                let record_type = unknown.record_type;
-                if record_type % 2 == 1
-                    || matches!(record_type, tags::MARK | tags::CONTEXT | tags::EXIT | tags::STACK)
-                {
-                    let message = format_args!("{record_type} is not a free, optional record type");
-                    return Err(Error::invalid(message));
-                }
-                pairs::check_size(unknown.data.len() as u64)?;
-                self.record(time_ns, record_type, unknown.data);
-            }
+            Body::Unknown(unknown) => self.record(time_ns, unknown.record_type, unknown.data),
         }
         self.changes.extend(Change::of(&event.body));
         Ok(())
@@ -260,4 +252,18 @@ fn in_largest_unit(first_kind: u8, extent: Extent) -> (u8, u32) {
     let zeros = (extent.offset_bytes | extent.length_bytes).trailing_zeros();
     let unit = u8::from(zeros >= tags::UNIT_SHIFTS[1]) + u8::from(zeros >= tags::UNIT_SHIFTS[2]);
     (first_kind + unit, tags::UNIT_SHIFTS[usize::from(unit)])
+}
+
+/// Refuses a record that a reader would not pass over.
+#[cold]
+pub(crate) fn check_unknown(unknown: &Unknown<'_>) -> Result<()> {
+    let record_type = unknown.record_type;
+    if record_type % 2 == 1
+        || matches!(record_type, tags::MARK | tags::CONTEXT | tags::EXIT | tags::STACK)
+    {
+        return Err(Error::invalid(format_args!(
+            "{record_type} is not a free, optional record type"
+        )));
+    }
+    pairs::check_size(unknown.data.len() as u64)
 }

@@ -16,7 +16,7 @@ mod tags;
 mod varint;
 mod writer;
 
-pub(crate) use encode::{FrameBuilder, Stored};
+pub(crate) use encode::{FrameBuilder, Stored, check_unknown};
 pub use file_header::is_native;
 pub(crate) use frames_out::FramesOut;
 pub use index::Totals;
