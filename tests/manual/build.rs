@@ -28,12 +28,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-changed={}", markdown::root().join(input).display());
     }
     let (mut programs, mut tests) = (Vec::new(), String::new());
-    for page in markdown::pages() {
+    // `cargo package --workspace` builds this crate too, away from the manual.
+    let is_packaged = PathBuf::from("Cargo.toml.orig").exists();
+    let (pages, examples) =
+        if is_packaged { (Vec::new(), &[][..]) } else { (markdown::pages(), &EXAMPLES[..]) };
+    for page in pages {
         writeln!(tests, "#[test] fn {}() {{ crate::run::page({page:?}) }}", markdown::stem(&page))?;
         let rust = markdown::blocks(&page).into_iter().filter(|block| block.language() == "rust");
         programs.extend(rust.map(|block| (block.program(), as_program(&block.code))));
     }
-    for file in EXAMPLES.iter().flat_map(|folder| markdown::files(folder, ".rs")) {
+    for file in examples.iter().flat_map(|folder| markdown::files(folder, ".rs")) {
         programs.push((markdown::stem(&file), markdown::read(&file)));
     }
 
