@@ -28,6 +28,7 @@
 
 #[cfg(feature = "fuse")]
 pub mod fuse;
+mod mount_table;
 mod nbd;
 mod origins;
 mod ranges;

@@ -95,7 +95,7 @@ impl<W: Write> Sink for Exporter<W> {
             },
             Body::Mark(name) => self.entry(0, instant("mark", *name))?,
             Body::Gap(_) => self.entry(0, instant("gap", "events lost"))?,
-            _ => self.losses.note(Loss::Own("contexts, exits and unknown records dropped")),
+            _ => self.losses.note(Loss::Own("contexts, stacks, exits and unknown records dropped")),
         }
         Ok(())
     }

@@ -38,8 +38,10 @@ pub mod limits;
 mod logger;
 mod named;
 mod native;
+mod op;
 mod pairing;
 mod point;
+mod process;
 mod range_map;
 mod registers;
 mod sequencer;
@@ -52,17 +54,16 @@ pub use disk::{Disk, DiskCursor, FileDisk, FileOptions, Logged, MemDisk, StreamD
 pub use durability::{Durability, Promise};
 pub use errno::Errno;
 pub use error::{Error, ErrorKind, Result};
-pub use event::{
-    Body, Complete, Content, Context, Event, EventKind, Exit, ExitStatus, Flags, Gap, Op, OpKind,
-    Start, Started, Unknown,
-};
+pub use event::{Body, Complete, Content, Event, EventKind, Gap, Start, Started, Unknown};
 pub use extent::Extent;
 pub use fingerprint::Fingerprint;
 pub use header::{Compression, Header, Mode, Ordering, Payload};
 pub use logger::{Buffer, Completion, Logger, LoggerBuilder, Request, Token, WhenFull};
 pub use native::{Peek, Reader, Segments, Totals, Writer};
+pub use op::{Flags, Op, OpKind};
 pub use pairing::Pairing;
 pub use point::Point;
+pub use process::{Context, Exit, ExitStatus};
 pub use range_map::RangeMap;
 pub use registers::{RegisterMask, Registers};
 pub use sequencer::Sequencer;

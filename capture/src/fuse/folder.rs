@@ -8,7 +8,7 @@ use iolog::{Error, ErrorKind, Result};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use super::mount_table;
+use crate::mount_table;
 
 /// A folder that is fit to mount on. One that was made for this is removed on drop.
 pub(super) struct Folder {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use iolog::Result;
 
-use super::mount_table;
+use crate::mount_table;
 
 const DEVICES: &str = "/sys/block";
 
@@ -35,7 +35,8 @@ impl LoopDevice {
     pub(super) fn sync(&self) -> Result<()> {
         let ours = Path::new(DEVICES).join(&self.name).canonicalize()?;
         for mount in mount_table::read()? {
-            let device = Path::new("/sys/dev/block").join(&mount.device).canonicalize();
+            let (major, minor) = mount.device;
+            let device = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}"));
             if device.is_ok_and(|device| device.starts_with(&ours)) {
                 rustix::fs::syncfs(File::open(&mount.folder)?).map_err(io::Error::from)?;
             }

@@ -48,7 +48,6 @@ mod folder;
 mod joiner;
 mod loops;
 mod mount;
-mod mount_table;
 mod options;
 mod service;
 

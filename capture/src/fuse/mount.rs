@@ -15,9 +15,9 @@ use super::cut::Capacity;
 use super::filesystem::{FILE, OneFile};
 use super::folder::{self, Folder};
 use super::loops::LoopDevice;
-use super::mount_table::{self, Entry};
 use super::options::Warn;
 use super::service::Service;
+use crate::mount_table::{self, Entry};
 
 /// The kernel sends one write call or fsync at a time. The others serve reads and writeback.
 const THREADS: usize = 4;

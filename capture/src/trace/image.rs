@@ -106,8 +106,7 @@ impl Image {
 
     /// The kernel then writes to it on its own.
     pub(super) fn is_mounted(&self, tid: Tid) -> bool {
-        self.is_device()
-            && mounts::devices(tid).into_iter().any(|device| self.is_kin(Identity::Device(device)))
+        self.is_device() && mounts::devices(tid).any(|device| self.is_kin(Identity::Device(device)))
     }
 
     /// The processes that have it open for writing, of those that we may look at.

@@ -163,7 +163,7 @@ impl<W: Write> Sink for Exporter<W> {
                 let name = context.name.as_deref().map(|name| self.text(name));
                 self.contexts.insert(context.id, (context.pid.or(context.tid), name));
             }
-            _ => self.losses.note(Loss::Own("exits and unknown records dropped")),
+            _ => self.losses.note(Loss::Own("exits, stacks and unknown records dropped")),
         }
         self.write_ready(false)
     }

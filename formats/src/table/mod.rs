@@ -7,6 +7,7 @@ mod import;
 mod layout;
 mod quick;
 mod row;
+mod rows;
 
 pub(crate) use import::open;
 pub(crate) use layout::detect;

@@ -1,4 +1,5 @@
 //! Reads the kernel's list of mounts, which unlike a look at a folder never waits for a server.
+#![cfg_attr(not(all(feature = "fuse", target_arch = "x86_64")), allow(dead_code))]
 
 use std::ffi::OsString;
 use std::fs;
@@ -7,24 +8,31 @@ use std::path::{Path, PathBuf};
 
 use iolog::{Error, Result};
 
-const TABLE: &str = "/proc/self/mountinfo";
-
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// The mount's number. It and the device are given to others once the mount is gone.
-    pub(super) id: u64,
-    /// As `major:minor`.
-    pub(super) device: String,
-    pub(super) folder: PathBuf,
+    pub(crate) id: u64,
+    /// Major and minor.
+    pub(crate) device: (u32, u32),
+    pub(crate) folder: PathBuf,
+    /// The type of its file system.
+    pub(crate) kind: String,
+    pub(crate) source: PathBuf,
     parent_id: u64,
 }
 
-pub(super) fn read() -> Result<Vec<Entry>> {
-    let table = fs::read(TABLE).map_err(|error| Error::from(error).at(TABLE))?;
+pub(crate) fn read() -> Result<Vec<Entry>> {
+    of(Path::new("/proc/self"))
+}
+
+/// As the process with this folder under `/proc` sees it.
+pub(crate) fn of(process: &Path) -> Result<Vec<Entry>> {
+    let path = process.join("mountinfo");
+    let table = fs::read(&path).map_err(|error| Error::from(error).at(path.display()))?;
     Ok(table.split(|&byte| byte == b'\n').filter_map(parse).collect())
 }
 
 /// The mount that shows at `folder`, which must be canonical.
-pub(super) fn top_at(folder: &Path) -> Result<Option<Entry>> {
+pub(crate) fn top_at(folder: &Path) -> Result<Option<Entry>> {
     let mut stack = read()?;
     stack.retain(|entry| entry.folder == folder);
     let is_top = |entry: &Entry| {
@@ -37,8 +45,11 @@ fn parse(line: &[u8]) -> Option<Entry> {
     let mut fields = line.split(|&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (id, parent_id) = (text()?.parse().ok()?, text()?.parse().ok()?);
-    let device = text()?.to_owned();
-    Some(Entry { id, device, folder: unescape(fields.nth(1)?), parent_id })
+    let (major, minor) = text()?.split_once(':')?;
+    let (device, folder) = ((major.parse().ok()?, minor.parse().ok()?), unescape(fields.nth(1)?));
+    let mut last = fields.skip_while(|&field| field != b"-").skip(1);
+    let kind = String::from_utf8_lossy(last.next()?).into_owned();
+    Some(Entry { id, device, folder, kind, source: unescape(last.next()?), parent_id })
 }
 
 /// White space and backslashes come as a backslash and three octal digits.

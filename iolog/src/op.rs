@@ -1,0 +1,160 @@
+//! What a request asks, and how it is issued.
+
+use std::fmt;
+
+use crate::{Extent, Result, limits, named};
+
+/// What a request asks of the disk.
+///
+/// The list is closed on purpose: a consumer that passed over an operation would give a wrong
+/// image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op<'a> {
+    /// Read these bytes.
+    Read(Extent),
+    /// Write these bytes.
+    Write(Extent),
+    /// Make every change that has completed durable.
+    Flush,
+    /// These bytes are no longer needed.
+    Discard(&'a [Extent]),
+    /// Make these bytes read as zeros.
+    WriteZeroes {
+        /// The bytes.
+        extent: Extent,
+        /// Whether the disk may free their space.
+        may_unmap: bool,
+    },
+    /// Grow or shrink the disk.
+    Resize {
+        /// The new size.
+        size_bytes: u64,
+    },
+}
+
+/// An [`Op`] without its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "each variant mirrors one of Op")]
+pub enum OpKind {
+    Read,
+    Write,
+    Flush,
+    Discard,
+    WriteZeroes,
+    Resize,
+}
+named!(
+    OpKind,
+    "operation",
+    Read = "read",
+    Write = "write",
+    Flush = "flush",
+    Discard = "discard",
+    WriteZeroes = "write_zeroes",
+    Resize = "resize"
+);
+
+impl OpKind {
+    /// Every kind, in the order of `kind as usize`.
+    pub const ALL: [Self; 6] =
+        [Self::Read, Self::Write, Self::Flush, Self::Discard, Self::WriteZeroes, Self::Resize];
+
+    /// Whether it can change what a read returns.
+    #[inline]
+    pub fn is_change(self) -> bool {
+        !matches!(self, Self::Read | Self::Flush)
+    }
+}
+
+impl Op<'_> {
+    /// Which kind of operation this is.
+    #[inline]
+    pub fn kind(&self) -> OpKind {
+        match self {
+            Self::Read(_) => OpKind::Read,
+            Self::Write(_) => OpKind::Write,
+            Self::Flush => OpKind::Flush,
+            Self::Discard(_) => OpKind::Discard,
+            Self::WriteZeroes { .. } => OpKind::WriteZeroes,
+            Self::Resize { .. } => OpKind::Resize,
+        }
+    }
+
+    /// The bytes that it names. A flush and a resize name none.
+    #[inline]
+    pub fn extents(&self) -> &[Extent] {
+        match self {
+            Self::Read(extent) | Self::Write(extent) | Self::WriteZeroes { extent, .. } => {
+                std::slice::from_ref(extent)
+            }
+            Self::Discard(ranges) => ranges,
+            Self::Flush | Self::Resize { .. } => &[],
+        }
+    }
+
+    /// The total length of its extents, saturating.
+    #[inline]
+    pub fn length_bytes(&self) -> u64 {
+        self.extents().iter().fold(0, |sum, extent| sum.saturating_add(extent.length_bytes))
+    }
+
+    #[inline]
+    pub(crate) fn validate(&self) -> Result<()> {
+        limits::check_ranges(self.extents().len() as u64)?;
+        self.extents().iter().try_for_each(|extent| extent.validate())
+    }
+}
+
+impl fmt::Display for Op<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind())?;
+        if let Self::Resize { size_bytes } = self {
+            write!(f, " to {size_bytes}")?;
+        }
+        self.extents().iter().try_for_each(|extent| write!(f, " {extent}"))
+    }
+}
+
+/// How a request was issued, and by whom. A backend need only obey `fua`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Flags {
+    /// Force unit access: the change is durable when the request completes.
+    pub fua: bool,
+    /// The caller may start more requests on this queue before this one completes.
+    pub asynchronous: bool,
+    /// The kernel wrote this back from a shared mapping, later than the program stored it.
+    pub writeback: bool,
+    /// The submission queue or connection.
+    pub queue: u32,
+    /// The [`Context::id`](crate::Context::id) of whoever asked.
+    pub origin: Option<u32>,
+}
+
+impl Flags {
+    /// A synchronous request on queue 0.
+    pub const NONE: Self =
+        Self { fua: false, asynchronous: false, writeback: false, queue: 0, origin: None };
+    /// A synchronous request with force unit access.
+    pub const FUA: Self = Self::NONE.with_fua(true);
+    /// An asynchronous request.
+    pub const ASYNC: Self = Self { asynchronous: true, ..Self::NONE };
+
+    /// The same with force unit access on or off.
+    #[must_use]
+    pub const fn with_fua(self, fua: bool) -> Self {
+        Self { fua, ..self }
+    }
+
+    /// The same on another queue.
+    #[must_use]
+    pub const fn with_queue(self, queue: u32) -> Self {
+        Self { queue, ..self }
+    }
+
+    /// The same from another origin.
+    #[must_use]
+    pub const fn with_origin(self, origin: Option<u32>) -> Self {
+        Self { origin, ..self }
+    }
+}
