@@ -6,6 +6,8 @@ use iolog::{Error, ErrorKind, Extent, Result};
 
 const V2_HEADER_BYTES: usize = 72;
 const BACKING_FORMAT_EXTENSION: u64 = 0xe279_2aca;
+const FEATURE_NAMES_EXTENSION: u64 = 0x6803_f857;
+const FEATURE_NAME_BYTES: usize = 48;
 
 /// The incompatible feature bits that stop us, and what to tell the user.
 const REFUSED_FEATURES: [(u32, &str); 4] = [
@@ -61,8 +63,17 @@ impl Header {
             check_refcounts(file, &bytes)?;
         }
         let has_fixed_size = version == 2 && number(&bytes, 60, 4) != 0;
-        let extensions = bytes.get(extensions_at..).unwrap_or_default();
-        Ok(Self { cluster_bytes, backing_format: backing_format(extensions), has_fixed_size })
+        let of_kind = |wanted| {
+            let all = extensions(bytes.get(extensions_at..).unwrap_or_default());
+            all.filter_map(move |(kind, data)| (kind == wanted).then_some(data))
+        };
+        // `imago` panics at a part of an entry.
+        if of_kind(FEATURE_NAMES_EXTENSION).any(|table| table.len() % FEATURE_NAME_BYTES != 0) {
+            return Err(Error::damaged("its table of feature names ends inside an entry"));
+        }
+        let backing_format = of_kind(BACKING_FORMAT_EXTENSION).next();
+        let backing_format = backing_format.map(|name| String::from_utf8_lossy(name).into_owned());
+        Ok(Self { cluster_bytes, backing_format, has_fixed_size })
     }
 }
 
@@ -111,14 +122,13 @@ fn check_features(header: &[u8], writable: bool) -> Result<()> {
     Ok(())
 }
 
-fn backing_format(mut extensions: &[u8]) -> Option<String> {
-    loop {
-        let (kind, length) = (number(extensions, 0, 4), number(extensions, 4, 4) as usize);
-        let rest = extensions.get(8..).filter(|_| kind != 0)?;
+/// The kind and the data of each.
+fn extensions(mut bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+    std::iter::from_fn(move || {
+        let (kind, length) = (number(bytes, 0, 4), number(bytes, 4, 4) as usize);
+        let rest = bytes.get(8..).filter(|_| kind != 0)?;
         let data = rest.get(..length)?;
-        if kind == BACKING_FORMAT_EXTENSION {
-            return Some(String::from_utf8_lossy(data).into_owned());
-        }
-        extensions = rest.get(length.next_multiple_of(8)..)?;
-    }
+        bytes = rest.get(length.next_multiple_of(8)..).unwrap_or_default();
+        Some((kind, data))
+    })
 }

@@ -227,3 +227,16 @@ fn version_2_with_snapshots_keeps_its_size() {
     let image = Image::options().open(path).unwrap();
     assert!(!image.can_resize() && image.resize(512, Flags::NONE).is_err());
 }
+
+#[test]
+fn a_torn_table_of_feature_names_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("disk.qcow2");
+    Image::options().create(&path, 1 << 20).unwrap().close().unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    let extensions_at = usize::from(bytes[103]);
+    bytes[extensions_at..][..9].copy_from_slice(b"\x68\x03\xf8\x57\0\0\0\x01\0");
+    std::fs::write(&path, bytes).unwrap();
+    let error = Image::options().open(&path).err().unwrap().to_string();
+    assert!(error.contains("feature names"), "{error}");
+}
