@@ -27,7 +27,10 @@ pub(crate) fn is_closed() -> bool {
 struct Stdout;
 
 fn noting_closed<T>(result: io::Result<T>) -> io::Result<T> {
-    result.inspect_err(|error| CLOSED.store(error.kind() == io::ErrorKind::BrokenPipe, Relaxed))
+    result.map_err(|error| {
+        CLOSED.store(error.kind() == io::ErrorKind::BrokenPipe, Relaxed);
+        io::Error::new(error.kind(), format!("standard output: {error}"))
+    })
 }
 
 impl Write for Stdout {
@@ -48,7 +51,7 @@ pub(crate) fn stdout() -> impl Write {
 pub(crate) fn report(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = stdout();
     match print(&mut out).and_then(|()| out.flush()) {
-        Err(error) if !is_closed() => Err(iolog::Error::from(error).at("standard output")),
+        Err(error) if !is_closed() => Err(error.into()),
         _ => Ok(()),
     }
 }

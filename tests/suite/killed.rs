@@ -123,8 +123,6 @@ fn writes_in(path: &Path) -> [Option<Range<u64>>; WRITERS] {
 struct Tally {
     kills: usize,
     promised_writes: u64,
-    /// Kills between the making of a file and the writing of its header.
-    empty_files: usize,
     /// How long before its kill the oldest write that a background log lacks had returned.
     background_losses_ms: Vec<u64>,
 }
@@ -139,9 +137,9 @@ impl Tally {
         let mut files = scratch.names();
         files.retain(|name| name.starts_with("log"));
         files.sort_by_key(|name| (name.len(), name.clone()));
-        if files.pop_if(|newest| scratch.read(newest).is_empty()).is_some() {
-            self.empty_files += 1;
-        }
+        // Only Linux can give a file its header before its name.
+        files.pop_if(|newest| cfg!(not(target_os = "linux")) && scratch.read(newest).is_empty());
+        assert!(files.iter().all(|name| !scratch.read(name).is_empty()), "{files:?}");
         if files.is_empty() {
             return assert_eq!(acknowledged, [0; WRITERS], "no log is left");
         }

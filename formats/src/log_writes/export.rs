@@ -200,7 +200,7 @@ impl<W: Write> Sink for Exporter<W> {
                     event.number
                 )));
             }
-            _ => self.losses.note(Loss::Own("contexts, exits and unknown records dropped")),
+            _ => self.losses.note(Loss::Own("contexts, stacks, exits and unknown records dropped")),
         }
         self.write_ready(false)
     }

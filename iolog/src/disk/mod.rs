@@ -15,7 +15,7 @@ pub use file::{FileDisk, FileOptions};
 pub use logged::Logged;
 pub use mem::MemDisk;
 pub use stream::StreamDisk;
-pub(crate) use sys::{file_number, is_stream, keep_private};
+pub(crate) use sys::{create_holding, file_number, is_stream, keep_private};
 
 use crate::{Extent, Flags};
 

@@ -177,7 +177,7 @@ impl LoggerBuilder {
     fn start(mut self, output: impl FnOnce(&Self) -> Result<Output>) -> Result<Logger> {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok();
         self.header.start_unix_ns = now.and_then(|now| now.as_nanos().try_into().ok());
-        FramesOut::check(&self.header)?;
+        FramesOut::header_bytes(&self.header)?;
         if self.rotation.is_some()
             && !matches!(self.header.mode, Some(Mode::Direct | Mode::Background))
         {

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::native::FramesOut;
 use crate::{Error, Header, Payload, Result};
 
 #[derive(Debug)]
@@ -52,11 +53,15 @@ impl LogFile {
             fs::remove_file(&path)?;
         }
         let mut options = OpenOptions::new();
-        options.write(true).create_new(is_regular);
+        options.write(true);
         if header.read_payload.max(header.write_payload) > Payload::None {
             crate::disk::keep_private(&mut options);
         }
-        let file = options.open(&path)?;
+        // Where it can, it has its header before its name, so that no kill leaves it empty.
+        let bytes = FramesOut::header_bytes(header)?;
+        let begun = is_regular.then(|| crate::disk::create_holding(&path, &bytes, options.clone()));
+        let file =
+            begun.flatten().map_or_else(|| options.create_new(is_regular).open(&path), Ok)?;
         // Absolute, so that later files land beside it if the program changes its folder.
         let path = std::path::absolute(path)?;
         Ok(Self { file, path, is_regular, name_is_durable: AtomicBool::new(false) })

@@ -21,9 +21,9 @@ pub(crate) struct FramesOut {
 }
 
 impl FramesOut {
-    /// Refuses a header that could not be written.
-    pub(crate) fn check(header: &Header) -> Result<()> {
-        file_header::encode(header).map(drop)
+    /// What [`begin`](Self::begin) writes, or why it would refuse to.
+    pub(crate) fn header_bytes(header: &Header) -> Result<Vec<u8>> {
+        file_header::encode(header).map(|(bytes, _)| bytes)
     }
 
     /// Writes the header.

@@ -2,11 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
 
-use rustix::fs::{AtFlags, FallocateFlags, SeekFrom, StatxFlags};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, SeekFrom, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 use rustix::ioctl::{Opcode, Setter, opcode};
 
@@ -139,4 +140,14 @@ pub(in crate::disk) fn loop_device_on(file: &File) -> Option<String> {
         let same = backing == name && fs::metadata(backing).ok().map(identity) == Some(ours);
         same.then(|| device.file_name().to_string_lossy().into_owned())
     })
+}
+
+/// Makes a file that gets its name only once it holds `bytes`, and leaves its cursor at 0.
+pub(crate) fn create_holding(path: &Path, bytes: &[u8], mut options: OpenOptions) -> Option<File> {
+    let folder = std::path::absolute(path).ok()?;
+    let mut file = options.custom_flags(libc::O_TMPFILE).open(folder.parent()?).ok()?;
+    file.write_all(bytes).and_then(|()| file.rewind()).ok()?;
+    let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
+    rustix::fs::linkat(CWD, unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW).ok()?;
+    Some(file)
 }

@@ -13,9 +13,9 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 
 #[cfg(target_os = "linux")]
-pub(super) use linux::*;
+pub(crate) use linux::*;
 #[cfg(not(target_os = "linux"))]
-pub(super) use portable::*;
+pub(crate) use portable::*;
 
 #[cfg(unix)]
 pub(super) fn is_block_device(kind: FileType) -> bool {

@@ -63,3 +63,7 @@ pub(in crate::disk) fn lock_all_bytes(_: &File) -> bool {
 pub(in crate::disk) fn loop_device_on(_: &File) -> Option<String> {
     None
 }
+
+pub(crate) fn create_holding(_: &std::path::Path, _: &[u8], _: OpenOptions) -> Option<File> {
+    None
+}
