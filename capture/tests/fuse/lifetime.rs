@@ -65,7 +65,7 @@ fn a_stale_mount_is_explained_and_the_advice_works() {
         rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
             .unwrap();
     }
-    if lacks(&[]) {
+    if lacks(&["umount"]) {
         return;
     }
     let scratch = tempfile::tempdir().unwrap();
