@@ -33,6 +33,7 @@ mod nbd;
 mod origins;
 mod ranges;
 mod recorder;
+mod status;
 mod sync;
 #[cfg_attr(not(target_arch = "x86_64"), path = "trace/elsewhere.rs")]
 mod trace;

@@ -1,11 +1,12 @@
 //! Gives each thread that makes requests a context in the log.
 
 use std::collections::HashMap;
-use std::fs;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use iolog::{Context, Logger};
+
+use crate::status;
 
 /// A thread is looked up again after this long, since it may have run another program, or ended
 /// and left its id to another.
@@ -62,16 +63,9 @@ impl Origins {
 
 /// Reads only files that do not wait for the thread, which may itself be waiting for us.
 fn describe(tid: u32) -> Context {
-    let read = |name: &str| {
-        fs::read(format!("/proc/{tid}/{name}"))
-            .ok()
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-    };
     let mut context = Context::default();
     context.tid = Some(tid);
-    context.pid = read("status").and_then(|status| {
-        status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
-    });
-    context.name = read("comm").map(|name| name.trim_end_matches('\n').to_owned());
+    context.pid = status::number(tid, "Tgid");
+    context.name = status::try_read(tid, "comm");
     context
 }

@@ -23,7 +23,6 @@ mod planner;
 mod processes;
 mod restart;
 mod session;
-mod status;
 mod sys;
 mod traffic;
 mod unseen;
@@ -49,7 +48,7 @@ use x86_64 as arch;
 
 use crate::recorder::{Hear, Watch};
 use crate::sync::lock;
-use crate::{Notice, Order};
+use crate::{Notice, Order, status};
 
 /// What the tracing thread is given once there is a log.
 struct Work {

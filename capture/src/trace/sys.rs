@@ -9,9 +9,7 @@ use std::process::Command;
 use libc::{c_long, sock_filter};
 
 use super::call::Span;
-
-/// A thread's id. A process's id is that of its first thread.
-pub(super) type Tid = u32;
+pub(super) use crate::status::Tid;
 
 const GET_SYSCALL_INFO: u32 = 0x420e;
 const KCMP_FILE: c_long = 0;
