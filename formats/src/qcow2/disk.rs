@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::{fs, io};
 
-use imago::file::File;
 use imago::format::PreallocateMode;
 use imago::qcow2::Qcow2;
-use imago::{FormatCreateBuilder, Mapping};
+use imago::{FormatCreateBuilder, Mapping, StorageExt};
 use iolog::{Disk, Error, Extent, FileDisk, FileOptions, Flags, Result};
 
 use super::Layer;
 use super::chain::{self, Chain};
 use super::header::Header;
+use super::ordered::OrderedFile;
 
 /// Zeros are written in pieces of this size.
 const ZEROS_BYTES: u64 = 1 << 20;
@@ -49,7 +49,10 @@ impl Qcow2Disk {
         let options = options.read_only(false);
         let file = options.create(path, 0)?;
         let format = || {
-            Qcow2::<File>::create_builder(chain::storage(&file)?).size(size_bytes).create()?;
+            Qcow2::<OrderedFile>::create_builder(chain::storage(&file)?)
+                .size(size_bytes)
+                .create()?;
+            file.flush(Flags::NONE)?;
             Self::of_file(&file, path, Chain::new(path, options, false)?, read_only)
         };
         format().map_err(|error: Error| {
@@ -91,19 +94,16 @@ impl Qcow2Disk {
     }
 
     /// Makes `extent` read as zeros. What does so already is left alone, and gets no tables.
-    fn clear(&self, image: &mut Layer, extent: Extent, may_unmap: bool) -> io::Result<()> {
+    fn clear(&self, image: &mut Layer, extent: Extent) -> io::Result<()> {
         let mut rest = extent;
         while let Some(data) = next_data(image, rest)? {
+            before_change(image, data.offset_bytes)?;
             let whole = self.whole_clusters(image, data);
             if whole.is_empty() {
                 write_zeros(image, data)?;
             } else {
                 write_zeros(image, Extent::between(data.offset_bytes, whole.offset_bytes))?;
-                if may_unmap {
-                    image.discard_to_zero(whole.offset_bytes, whole.length_bytes)?;
-                } else {
-                    image.write_zeroes(whole.offset_bytes, whole.length_bytes)?;
-                }
+                image.discard_to_zero(whole.offset_bytes, whole.length_bytes)?;
                 write_zeros(image, Extent::between(whole.end_bytes(), data.end_bytes()))?;
             }
             rest = Extent::between(data.end_bytes(), extent.end_bytes());
@@ -124,6 +124,31 @@ impl Qcow2Disk {
 
 fn poisoned() -> io::Error {
     io::Error::other("an earlier request left the image's tables in an unknown state")
+}
+
+/// A new table may take a cluster that was freed, to which no table in the file must still point.
+fn before_change(image: &Layer, offset_bytes: u64) -> io::Result<()> {
+    if lacks_l2_table(image, offset_bytes) { image.flush() } else { Ok(()) }
+}
+
+fn lacks_l2_table(image: &Layer, offset_bytes: u64) -> bool {
+    image
+        .inner()
+        .collect_storage_dependencies()
+        .iter()
+        .any(|file| file.lacks_l2_table(offset_bytes))
+}
+
+/// Gives all of `extent` room of its own in the file, and fills that with zeros.
+fn allocate_zeros(image: &Layer, mut extent: Extent) -> io::Result<()> {
+    while !extent.is_empty() {
+        before_change(image, extent.offset_bytes)?;
+        let room = image.prepare_data_mapping(extent.offset_bytes, extent.length_bytes, true)?;
+        room.storage().write_allocated_zeroes(room.offset(), room.length())?;
+        extent = Extent::between(extent.offset_bytes + room.length(), extent.end_bytes());
+        image.commit_data_mapping(room)?;
+    }
+    Ok(())
 }
 
 fn write_zeros(image: &Layer, extent: Extent) -> io::Result<()> {
@@ -180,7 +205,11 @@ impl Disk for Qcow2Disk {
             drop(image);
         } else {
             drop(image);
-            self.alone()?.write(data, offset_bytes)?;
+            let image = self.alone()?;
+            for piece in extent.blocks(self.header.l2_span_bytes) {
+                before_change(&image, piece.offset_bytes)?;
+                image.write(&data[piece.within(extent)], piece.offset_bytes)?;
+            }
         }
         self.settle(flags)
     }
@@ -196,7 +225,7 @@ impl Disk for Qcow2Disk {
     fn discard(&self, ranges: &[Extent], flags: Flags) -> io::Result<()> {
         let mut image = self.alone()?;
         ranges.iter().try_for_each(|range| range.check_on_disk(image.size()))?;
-        ranges.iter().try_for_each(|&range| self.clear(&mut image, range, true))?;
+        ranges.iter().try_for_each(|&range| self.clear(&mut image, range))?;
         drop(image);
         self.settle(flags)
     }
@@ -204,7 +233,11 @@ impl Disk for Qcow2Disk {
     fn write_zeroes(&self, extent: Extent, may_unmap: bool, flags: Flags) -> io::Result<()> {
         let mut image = self.alone()?;
         extent.check_on_disk(image.size())?;
-        self.clear(&mut image, extent, may_unmap)?;
+        if may_unmap {
+            self.clear(&mut image, extent)?;
+        } else {
+            allocate_zeros(&image, extent)?;
+        }
         drop(image);
         self.settle(flags)
     }
@@ -216,10 +249,17 @@ impl Disk for Qcow2Disk {
             return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
         let grown = Extent::between(image.size(), size_bytes);
+        // A resize makes tables too, so whatever it would free is freed and written out first.
+        for part in Extent::between(size_bytes, image.size()).blocks(self.header.l2_span_bytes) {
+            if !lacks_l2_table(&image, part.offset_bytes) {
+                image.discard_to_backing(part.offset_bytes, part.length_bytes)?;
+            }
+        }
+        image.flush()?;
         image.resize(size_bytes, PreallocateMode::None)?;
         self.size_bytes.store(size_bytes, Ordering::Release);
         // The new part can show a longer backing file, or what a shrink left in the last cluster.
-        self.clear(&mut image, grown, true)?;
+        self.clear(&mut image, grown)?;
         drop(image);
         self.settle(flags)
     }

@@ -1,10 +1,12 @@
 //! Reads what `imago` passes over in a qcow2 header, before it may write to the file.
 
-use imago::file::File;
 use imago::{Storage, StorageExt};
 use iolog::{Error, ErrorKind, Extent, Result};
 
+use super::ordered::OrderedFile;
+
 const V2_HEADER_BYTES: usize = 72;
+pub(super) const V3_HEADER_BYTES: u64 = 104;
 const BACKING_FORMAT_EXTENSION: u64 = 0xe279_2aca;
 const FEATURE_NAMES_EXTENSION: u64 = 0x6803_f857;
 const FEATURE_NAME_BYTES: usize = 48;
@@ -17,7 +19,39 @@ const REFUSED_FEATURES: [(u32, &str); 4] = [
     (4, "it uses extended L2 entries; serve it with qemu-nbd instead"),
 ];
 
+/// Where the two top tables lie, and the sizes that go with them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    pub(super) cluster_bytes: u64,
+    pub(super) refcount_bits: u64,
+    pub(super) l1: Extent,
+    pub(super) refcounts: Extent,
+}
+
+impl Layout {
+    /// The header's cluster size must have been checked.
+    pub(super) fn of(header: &[u8]) -> Self {
+        let cluster_bytes = 1 << number(header, 20, 4);
+        Self {
+            cluster_bytes,
+            refcount_bits: if number(header, 4, 4) == 2 {
+                16
+            } else {
+                1 << number(header, 96, 4).min(6)
+            },
+            l1: Extent::new(number(header, 40, 8), number(header, 36, 4) * 8),
+            refcounts: Extent::new(number(header, 48, 8), number(header, 56, 4) * cluster_bytes),
+        }
+    }
+
+    /// How much of the disk one L2 table maps.
+    pub(super) fn l2_span_bytes(&self) -> u64 {
+        self.cluster_bytes / 8 * self.cluster_bytes
+    }
+}
+
 pub(super) struct Header {
+    pub(super) l2_span_bytes: u64,
     pub(super) cluster_bytes: u64,
     pub(super) backing_format: Option<String>,
     /// Version 2 keeps no size for a snapshot, so QEMU cannot go back to one after a resize.
@@ -34,7 +68,7 @@ fn unsupported(message: &str) -> Error {
 }
 
 impl Header {
-    pub(super) fn read(file: &File, writable: bool) -> Result<Self> {
+    pub(super) fn read(file: &OrderedFile, writable: bool) -> Result<Self> {
         let mut bytes = vec![0; 512];
         file.read(&mut bytes[..], 0)?;
         if !bytes.starts_with(b"QFI\xfb") {
@@ -53,7 +87,8 @@ impl Header {
         if number(&bytes, 32, 4) != 0 {
             return Err(unsupported("it is encrypted; serve it with qemu-nbd instead"));
         }
-        check_tables(&bytes, cluster_bytes, file.size()?)?;
+        let layout = Layout::of(&bytes);
+        check_tables(&layout, number(&bytes, 24, 8), file.size()?)?;
         let mut extensions_at = V2_HEADER_BYTES;
         if version == 3 {
             check_features(&bytes, writable)?;
@@ -73,16 +108,19 @@ impl Header {
         }
         let backing_format = of_kind(BACKING_FORMAT_EXTENSION).next();
         let backing_format = backing_format.map(|name| String::from_utf8_lossy(name).into_owned());
-        Ok(Self { cluster_bytes, backing_format, has_fixed_size })
+        Ok(Self {
+            l2_span_bytes: layout.l2_span_bytes(),
+            cluster_bytes,
+            backing_format,
+            has_fixed_size,
+        })
     }
 }
 
 /// A table that is missing would read as zeros, and so would the disk.
-fn check_tables(header: &[u8], cluster_bytes: u64, file_bytes: u64) -> Result<()> {
-    let l1 = Extent::new(number(header, 40, 8), number(header, 36, 4) * 8);
-    let refcounts = Extent::new(number(header, 48, 8), number(header, 56, 4) * cluster_bytes);
-    let l2_span_bytes = cluster_bytes / 8 * cluster_bytes;
-    if l1.length_bytes / 8 < number(header, 24, 8).div_ceil(l2_span_bytes) {
+fn check_tables(layout: &Layout, disk_bytes: u64, file_bytes: u64) -> Result<()> {
+    let Layout { l1, refcounts, .. } = *layout;
+    if l1.length_bytes / 8 < disk_bytes.div_ceil(layout.l2_span_bytes()) {
         return Err(Error::damaged("its L1 table is too small for its size"));
     }
     let is_placed = |table: Extent| table.offset_bytes != 0 && table.fits(file_bytes);
@@ -93,7 +131,7 @@ fn check_tables(header: &[u8], cluster_bytes: u64, file_bytes: u64) -> Result<()
 }
 
 /// If the first refcounts are lost, `imago` takes the header for free space, and can recurse for ever.
-fn check_refcounts(file: &File, header: &[u8]) -> Result<()> {
+fn check_refcounts(file: &OrderedFile, header: &[u8]) -> Result<()> {
     let mut bytes = [0; 8];
     file.read(&mut bytes[..], number(header, 48, 8))?;
     // The low bits of the table's entry are reserved.

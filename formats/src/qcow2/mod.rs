@@ -3,7 +3,8 @@
 mod chain;
 mod disk;
 mod header;
+mod ordered;
 
 pub(crate) use disk::Qcow2Disk;
 
-type Layer = imago::FormatAccess<imago::file::File>;
+type Layer = imago::FormatAccess<ordered::OrderedFile>;

@@ -77,7 +77,12 @@ fn random_requests_give_the_same_bytes_as_memory() {
     build(path, |builder| builder.cluster_size(512));
     exercise(path, &MemDisk::new(SIZE_BYTES), 2);
 
-    build(path, |builder| builder.data_file("data".into(), new_file(&folder.path().join("data"))));
+    build(path, |builder| {
+        builder.data_file(
+            path.with_file_name("data").display().to_string(),
+            new_file(&folder.path().join("data")),
+        )
+    });
     exercise(path, &MemDisk::new(SIZE_BYTES), 3);
 
     // As version 2, the zeros that follow the shorter header end its extensions.
@@ -174,7 +179,9 @@ fn files_outside_the_folder_need_permission() {
         let image = Image::options().allow_any_backing(true).open(path).unwrap();
         assert_eq!(contents(&image, Extent::new(0, 2)), b"x\0");
     }
-    build(path, |builder| builder.data_file("link".into(), new_file(outside)));
+    build(path, |builder| {
+        builder.data_file(path.with_file_name("link").display().to_string(), new_file(outside))
+    });
     assert_refused(path, "--allow-backing");
 }
 
