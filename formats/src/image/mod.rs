@@ -192,6 +192,16 @@ impl Image {
         }
     }
 
+    /// Whether a flush reaches it. One that an NBD server does not offer succeeds and does nothing.
+    pub fn has_flush(&self) -> bool {
+        !matches!(&self.0, Kind::Nbd(export) if !export.has_flush())
+    }
+
+    /// Whether FUA reaches it. Where an NBD server does not offer that, a flush stands in.
+    pub fn has_fua(&self) -> bool {
+        !matches!(&self.0, Kind::Nbd(export) if !export.has_fua())
+    }
+
     /// Whether discarded bytes are sure to read as zeros.
     pub fn discard_zeroes(&self) -> bool {
         match &self.0 {

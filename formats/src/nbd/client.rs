@@ -2,20 +2,23 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use iolog::{Disk, Error, Extent, Flags, Result};
+use iolog::{Disk, Errno, Error, Extent, Flags, Result};
 
 use super::connection::Connection;
 use super::handshake::{self, Terms};
 use super::socket::{self, Socket};
 use super::uri::Uri;
 use super::wire::export_flag::{READ_ONLY, SEND_FLUSH, SEND_FUA, SEND_TRIM, SEND_WRITE_ZEROES};
-use super::wire::{Request, command, command_flag};
+use super::wire::{Request, command, command_flag, error};
 
 /// The longest request without a payload. Some servers take lengths as signed 32-bit numbers.
 const MOST_RANGE_BYTES: u64 = 1 << 30;
+/// A server that refuses one of this length has another reason. No block is larger.
+const LEAST_RANGE_BYTES: u64 = 64 << 10;
 /// Zeros are written in pieces of this size.
 const ZEROS_BYTES: u64 = 1 << 20;
 
@@ -23,6 +26,8 @@ const ZEROS_BYTES: u64 = 1 << 20;
 pub(crate) struct NbdDisk {
     connection: Connection,
     terms: Terms,
+    /// Lowered when the server refuses more, since it has no way to announce this limit.
+    most_range_bytes: AtomicU64,
     read_only: bool,
     /// Held while part of a block is rewritten, since another request may want the rest of it.
     patching: Mutex<()>,
@@ -42,11 +47,25 @@ impl NbdDisk {
         if terms.has(READ_ONLY) && !read_only {
             return Err(Error::refused("the export is read-only, so it cannot be written to"));
         }
-        Ok(Self { connection, terms, read_only, patching: Mutex::new(()) })
+        Ok(Self {
+            connection,
+            terms,
+            most_range_bytes: MOST_RANGE_BYTES.into(),
+            read_only,
+            patching: Mutex::new(()),
+        })
     }
 
     pub(crate) fn close(self) -> io::Result<()> {
         self.connection.close()
+    }
+
+    pub(crate) fn has_flush(&self) -> bool {
+        self.terms.has(SEND_FLUSH)
+    }
+
+    pub(crate) fn has_fua(&self) -> bool {
+        self.terms.has(SEND_FUA)
     }
 
     /// The whole blocks of `extent`, and what is left before and after them.
@@ -97,12 +116,35 @@ impl NbdDisk {
         };
         let (middle, mut edges) = self.split(extent);
         match shortcut {
-            Some(command) => pieces(middle, MOST_RANGE_BYTES).try_for_each(|piece| {
-                self.connection.call(request(command, wire_flags, piece), &[], &mut [])
-            })?,
+            Some(command) => self.send_range(command, wire_flags, middle)?,
             None => write_zeros(middle)?,
         }
         edges.try_for_each(write_zeros)
+    }
+
+    /// Sends a trim or a write-zeroes, in pieces as long as the server takes.
+    fn send_range(&self, command: u16, wire_flags: u16, mut rest: Extent) -> io::Result<()> {
+        let mut most_bytes = self.most_range_bytes.load(Relaxed);
+        while !rest.is_empty() {
+            let piece = Extent::new(rest.offset_bytes, rest.length_bytes.min(most_bytes));
+            match self.connection.call(request(command, wire_flags, piece), &[], &mut []) {
+                Ok(()) => {
+                    self.most_range_bytes.fetch_min(most_bytes, Relaxed);
+                    rest = Extent::between(piece.end_bytes(), rest.end_bytes());
+                }
+                Err(refusal)
+                    if piece.length_bytes > LEAST_RANGE_BYTES
+                        && matches!(
+                            Errno::from(&refusal).get(),
+                            error::EINVAL | error::EOVERFLOW
+                        ) =>
+                {
+                    most_bytes = piece.length_bytes.next_power_of_two() / 2;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Checks a change, runs it with the flags for the wire, and sees to its FUA.
@@ -117,7 +159,7 @@ impl NbdDisk {
             return Err(io::Error::new(io::ErrorKind::ReadOnlyFilesystem, message));
         }
         ranges.iter().try_for_each(|range| range.check_on_disk(self.terms.size_bytes))?;
-        let wire_flags = if flags.fua && self.terms.has(SEND_FUA) { command_flag::FUA } else { 0 };
+        let wire_flags = if flags.fua && self.has_fua() { command_flag::FUA } else { 0 };
         ranges.iter().try_for_each(|&range| run(range, wire_flags))?;
         if flags.fua && wire_flags == 0 { self.flush(flags) } else { Ok(()) }
     }
@@ -165,7 +207,7 @@ impl Disk for NbdDisk {
     }
 
     fn flush(&self, _: Flags) -> io::Result<()> {
-        if !self.terms.has(SEND_FLUSH) {
+        if !self.has_flush() {
             return self.connection.check_open();
         }
         self.connection.call(request(command::FLUSH, 0, Extent::default()), &[], &mut [])

@@ -32,6 +32,8 @@ struct State {
     receiver: Option<BufReader<Socket>>,
     last_cookie: u64,
     calls: BTreeMap<u64, Call>,
+    /// Whether the server has said that it wants to stop, which it can only once we have left.
+    is_shutting_down: bool,
     /// What ended the connection.
     failure: Option<io::Error>,
 }
@@ -48,10 +50,20 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn shutting_down() -> io::Error {
+    io::Error::new(io::ErrorKind::NotConnected, "the NBD server is shutting down")
+}
+
 impl Connection {
     pub(super) fn new(socket: Socket, timeout: Duration) -> Self {
         let receiver = Some(BufReader::with_capacity(RECEIVE_BUFFER_BYTES, socket.clone()));
-        let state = State { receiver, last_cookie: 0, calls: BTreeMap::new(), failure: None };
+        let state = State {
+            receiver,
+            last_cookie: 0,
+            calls: BTreeMap::new(),
+            is_shutting_down: false,
+            failure: None,
+        };
         let sender = Mutex::new((socket.clone(), Vec::new()));
         Self { socket, timeout, sender, state: Mutex::new(state) }
     }
@@ -60,20 +72,34 @@ impl Connection {
     pub(super) fn call(&self, request: Request, data: &[u8], buffer: &mut [u8]) -> io::Result<()> {
         let mut state = lock(&self.state);
         self.check(&state)?;
+        if state.is_shutting_down {
+            return Err(shutting_down());
+        }
         state.last_cookie += 1;
         let cookie = state.last_cookie;
         state.calls.insert(cookie, Call { read_bytes: buffer.len(), sleeper: None, reply: None });
         drop(state);
         self.send(&Request { cookie, ..request }, data)?;
         let error = self.wait(cookie, buffer).map_err(|error| self.fail(error))?;
+        let mut state = lock(&self.state);
+        state.is_shutting_down |= error == wire::error::ESHUTDOWN;
+        if state.is_shutting_down && state.calls.is_empty() {
+            drop(state);
+            // This request's own outcome is what its caller must hear.
+            let _ = self.disconnect(shutting_down());
+        }
         Ok(wire::status_of(error)?)
     }
 
     /// Says goodbye. Fails if the connection had ended before.
     pub(super) fn close(&self) -> io::Result<()> {
+        self.disconnect(io::Error::new(io::ErrorKind::NotConnected, "the NBD connection is closed"))
+    }
+
+    fn disconnect(&self, cause: io::Error) -> io::Result<()> {
         self.check_open()?;
         self.send(&Request { command: command::DISC, ..Request::default() }, &[])?;
-        self.fail(io::Error::new(io::ErrorKind::NotConnected, "the NBD connection is closed"));
+        self.fail(cause);
         Ok(())
     }
 
