@@ -31,6 +31,8 @@ pub(crate) enum Item {
     StartWithTail(u64, Request),
     /// It may turn out to be no request. Nothing behind it is given until that is settled.
     Undecided(u64, Request),
+    /// A place that may yet get an event. Nothing behind it is given until it is filled.
+    Reserved,
     Withdrawn,
     Complete(u64, Result<(), Errno>),
     /// Id, status, the source's own status, and whether its data is in [`Found`].
@@ -68,13 +70,23 @@ impl Found {
         self.taken + self.items.len() as u64
     }
 
+    fn slot(&mut self, place: u64) -> Option<&mut Item> {
+        Some(&mut self.items.get_mut(place.checked_sub(self.taken)? as usize)?.1)
+    }
+
     /// Decides the undecided start at `place`.
     pub(crate) fn settle(&mut self, place: u64, is_request: bool) {
-        let slot = place.checked_sub(self.taken).and_then(|at| self.items.get_mut(at as usize));
-        if let Some((_, item)) = slot
+        if let Some(item) = self.slot(place)
             && let Item::Undecided(id, request) = *item
         {
             *item = if is_request { Item::Start(id, request) } else { Item::Withdrawn };
+        }
+    }
+
+    /// Puts `item` in the reserved `place`.
+    pub(crate) fn fill(&mut self, place: u64, item: Item) {
+        if let Some(slot) = self.slot(place) {
+            *slot = item;
         }
     }
 
@@ -151,7 +163,9 @@ impl<D: Decoder> Source for Assembly<D> {
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
         let found = &mut self.found;
         let (time_ns, body) = loop {
-            let next = found.items.pop_front_if(|item| !matches!(item.1, Item::Undecided(..)));
+            let next = found
+                .items
+                .pop_front_if(|item| !matches!(item.1, Item::Undecided(..) | Item::Reserved));
             let Some((time_ns, item)) = next else {
                 if self.end.is_some() {
                     return Ok(None);
@@ -161,7 +175,7 @@ impl<D: Decoder> Source for Assembly<D> {
             };
             found.taken += 1;
             let body = match item {
-                Item::Undecided(..) | Item::Withdrawn => continue,
+                Item::Undecided(..) | Item::Reserved | Item::Withdrawn => continue,
                 // The usual events have their own way out, so that they are built in place.
                 Item::Start(id, Request { kind: OpKind::Read, extent, flags, .. }) => {
                     let start = Start::new(id, Op::Read(extent), flags, Content::None);

@@ -251,6 +251,13 @@ impl Format {
                     Self::Perfetto => false,
                 }
             });
+        if matches!(found, None | Some(Self::Tencent)) && fio::is_measurements(text) {
+            return Err(Error::invalid(
+                "it is one of fio's bandwidth, IOPS or latency logs, which hold measurements and are not \
+                 traces; fio's write_iolog option records a trace, and a Tencent trace that only \
+                 looks like this opens with --format tencent",
+            ));
+        }
         found.copied().ok_or_else(|| match head {
             [] => Error::invalid("it is empty"),
             _ => Error::invalid(format_args!(

@@ -8,7 +8,10 @@ use crate::TraceOptions;
 use crate::assembly::{Assembly, Decoder, Found, Item, Request, status};
 use crate::devices::Devices;
 use crate::input::Input;
-use crate::lines::{Lines, MOST_LINE_BYTES, Passed, head_lines};
+use crate::lines::{Lines, Passed, head_lines};
+
+/// The reply to an extents request is one line, with up to 2^20 extents.
+const MOST_LINE_BYTES: u64 = 64 << 20;
 use crate::words::{SECOND_NS, Words, bad_number, number, quote, scaled};
 
 const ERRORS: [(&str, u32); 8] = [

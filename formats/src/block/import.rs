@@ -16,6 +16,9 @@ pub(crate) const OTHER_LEVEL_KEY: &str = "iolog.other_level";
 /// How many of the device's records decide the level, and whether there are completions.
 const LOOK_AHEAD: usize = 1 << 15;
 
+/// Added to a time that may have wrapped below zero, it gives one that sorts rightly.
+const TIME_BIAS_NS: u64 = 1 << 63;
+
 /// A device's events that stand for requests.
 #[derive(Clone, Copy, Default)]
 struct Tally {
@@ -45,7 +48,9 @@ impl<R: Records> Selection<R> {
         loop {
             while !self.is_drained && !self.sorted.is_full() {
                 match self.records.next()? {
-                    Some(record) => self.sorted.push(record.time_ns, record),
+                    Some(record) => {
+                        self.sorted.push(record.time_ns.wrapping_add(TIME_BIAS_NS), record)
+                    }
                     None => self.is_drained = true,
                 }
             }
@@ -55,7 +60,7 @@ impl<R: Records> Selection<R> {
                 return Ok(Some(record));
             }
             if time_ns < self.latest_ns {
-                return Err(out_of_order(time_ns));
+                return Err(out_of_order(record.time_ns.cast_signed()));
             }
             self.latest_ns = time_ns;
             record.time_ns = time_ns - *self.first_ns.get_or_insert(time_ns);
@@ -108,7 +113,7 @@ impl<R: Records> Selection<R> {
 }
 
 #[cold]
-fn out_of_order(time_ns: u64) -> Error {
+fn out_of_order(time_ns: i64) -> Error {
     Error::invalid(format_args!(
         "the event at {time_ns} ns is more than {WINDOW} events out of time order; \
          name the per-CPU files instead of joining them, or sort it with blkparse -d"
@@ -173,7 +178,8 @@ pub(crate) fn open<R: Records + Send + 'static>(
     let is_paired = ahead.iter().any(|record| Pairer::is_completion(record, level));
     header.ordering = if is_paired { Ordering::Paired } else { Ordering::StartsOnly };
     // blkparse -d moves the events to time 0 but not the clock note, which then says nothing.
-    let clock = selection.records.clock_offset_ns().zip(selection.first_ns.filter(|&ns| ns > 0));
+    let first_ns = selection.first_ns.and_then(|ns| ns.checked_sub(TIME_BIAS_NS));
+    let clock = selection.records.clock_offset_ns().zip(first_ns.filter(|&ns| ns > 0));
     header.start_unix_ns = clock.and_then(|(offset_ns, first_ns)| offset_ns.checked_add(first_ns));
     header.metadata.push((LEVEL_KEY.into(), level.to_string()));
     if other_count > 0 {

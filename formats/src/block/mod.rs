@@ -8,10 +8,11 @@ mod import;
 mod pairer;
 pub(crate) mod parts;
 pub(crate) mod text;
+mod unissued;
 
-use iolog::{End, Error, Extent, OpKind, Result};
+use iolog::{Context, End, Error, Extent, OpKind, Result};
 
-use crate::assembly::Found;
+use crate::assembly::{Found, Item};
 pub(crate) use import::{LEVEL_KEY, OTHER_LEVEL_KEY, open};
 
 const SECTOR_BYTES: u64 = 512;
@@ -53,9 +54,18 @@ fn name_of(text: &[u8]) -> Name {
     name
 }
 
+fn context_of(pid: u32, name: &Name) -> Item {
+    let text = name.split(|&byte| byte == 0).next().filter(|text| !text.is_empty());
+    let mut context = Context::default();
+    (context.id, context.pid) = (pid, Some(pid));
+    context.name = text.map(|text| String::from_utf8_lossy(text).into_owned());
+    Item::Context(Box::new(context))
+}
+
 /// One event of the block layer.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Record {
+    /// It wraps below zero, for an event before the one that blkparse took for the first.
     time_ns: u64,
     extent: Extent,
     name: Name,
@@ -73,6 +83,8 @@ pub(crate) struct Record {
     /// Tells a submitter's empty flush from the one that the block layer makes of it.
     is_write: bool,
     fua: bool,
+    /// Whether the text says `N`, for an operation that it has no letter for.
+    is_unnamed: bool,
 }
 
 impl Record {

@@ -2,13 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use iolog::{Context, Extent, Flags, OpKind, Pairing, Result, limits};
+use iolog::{Extent, Flags, OpKind, Pairing, Result, limits};
 
-use super::{Level, Name, Record, Step};
+use super::unissued::Unissued;
+use super::{Level, Name, Record, Step, context_of};
 use crate::assembly::{Found, Item, Request, status};
 
 /// How many events a repeated issue may wait for a completion of its own.
 const PATIENCE_EVENTS: u64 = 1 << 15;
+/// A request whose range is asked for again has lost its completion if it is this many times older
+/// than the slowest so far, or this old in any case.
+const OVERDUE_FACTOR: u64 = 10;
+const OVERDUE_NS: u64 = 1_000_000_000;
+/// A requeued request can wait this long for a fast device that is busy.
+const REQUEUE_NS: u64 = 50_000_000;
 /// How many open ranges one search looks at.
 const MOST_CANDIDATES: usize = 256;
 const MOST_CPUS: u64 = 1 << 16;
@@ -28,6 +35,7 @@ struct Open {
 
 #[derive(Clone, Copy)]
 struct Piece {
+    started_ns: u64,
     length_bytes: u64,
     /// Where its start is held, while it may be only another issue of an open request.
     undecided_at: Option<u64>,
@@ -39,6 +47,7 @@ struct Counts {
     repeats: u64,
     commands: u64,
     gaps: u64,
+    unnamed: u64,
     late_completions: u64,
 }
 
@@ -51,6 +60,10 @@ pub(super) struct Pairer {
     last_id_before_gap: u64,
     open: Pairing<Open>,
     pieces: BTreeMap<Key, Piece>,
+    /// Ranges that get a completion only if no other wants it.
+    overdue: BTreeMap<Key, Piece>,
+    slowest_ns: Option<u64>,
+    unissued: Unissued,
     /// Requests whose data is written, but whose emulated flush has not ended, by offset and id.
     flushing: BTreeSet<(u64, u64)>,
     /// How many issues to pass over, for each kind and offset.
@@ -76,6 +89,9 @@ impl Pairer {
             last_id_before_gap: 0,
             open: Pairing::new(),
             pieces: BTreeMap::new(),
+            overdue: BTreeMap::new(),
+            slowest_ns: None,
+            unissued: Unissued::new(is_paired),
             flushing: BTreeSet::new(),
             requeued: HashMap::new(),
             undecided: VecDeque::new(),
@@ -103,8 +119,13 @@ impl Pairer {
     #[inline]
     pub(super) fn take(&mut self, record: &Record, found: &mut Found) -> Result<()> {
         self.check_sequence(record, found)?;
+        let too_old = found.next_place().saturating_sub(PATIENCE_EVENTS);
         if !self.undecided.is_empty() {
-            self.expire(found.next_place().saturating_sub(PATIENCE_EVENTS), found);
+            self.expire(too_old, found);
+        }
+        self.unissued.expire(too_old, &mut self.last_id, found);
+        if self.level == Level::Device && self.unissued.take(record, &mut self.last_id, found) {
+            return Ok(());
         }
         match (record.step, self.level, record.kind) {
             (Step::Lost, ..) => self.gap(record, record.extent.length_bytes, found),
@@ -202,27 +223,8 @@ impl Pairer {
         if self.was_requeued((kind, extent.offset_bytes)) {
             return Ok(());
         }
-        let twin = self.at(kind, extent.offset_bytes).find(|(_, piece)| {
-            piece.length_bytes == extent.length_bytes && piece.undecided_at.is_none()
-        });
-        let may_be_repeat = match twin {
-            // Its completion was probably lost, and it must not take this request's.
-            Some((key, _)) if key.2 <= self.last_id_before_gap => {
-                self.pieces.remove(&key);
-                false
-            }
-            // A repeat is not queued again.
-            Some(_)
-                if self
-                    .submitter(extent.offset_bytes)
-                    .is_some_and(|s| (s.0, s.1) == (kind, extent.offset_bytes))
-                    && kind != OpKind::Flush =>
-            {
-                false
-            }
-            Some(_) => self.level == Level::Device && !self.has_requeues && !record.flushes_first,
-            None => false,
-        };
+        self.counts.unnamed += u64::from(record.is_unnamed && kind == OpKind::WriteZeroes);
+        let may_be_repeat = self.may_be_repeat(record, kind);
         let flags = Flags::ASYNC.with_origin(Some(self.origin(record, kind, found)));
         if record.flushes_first {
             self.last_id += 1;
@@ -240,9 +242,39 @@ impl Pairer {
         if self.is_paired {
             let (left_bytes, flushes_first) = (extent.length_bytes, record.flushes_first);
             self.open.start(id, Open { left_bytes, errno: 0, flushes_first, fua })?;
-            self.pieces.insert(key, Piece { length_bytes: left_bytes, undecided_at });
+            self.pieces.insert(
+                key,
+                Piece { started_ns: record.time_ns, length_bytes: left_bytes, undecided_at },
+            );
         }
         Ok(())
+    }
+
+    /// Whether this start may be only another issue of an open request. One with the same range that
+    /// has probably lost its completion is set aside, so that it does not take this request's.
+    #[inline]
+    fn may_be_repeat(&mut self, record: &Record, kind: OpKind) -> bool {
+        let Extent { offset_bytes, length_bytes } = record.extent;
+        let is_twin = |(_, piece): &(Key, Piece)| {
+            piece.length_bytes == length_bytes && piece.undecided_at.is_none()
+        };
+        loop {
+            let Some((key, twin)) = self.at(kind, offset_bytes).find(is_twin) else { return false };
+            // A repeat is not queued again.
+            let is_queued = kind != OpKind::Flush
+                && self.submitter(offset_bytes).is_some_and(|s| (s.0, s.1) == (kind, offset_bytes));
+            let may_be_repeat = self.level == Level::Device
+                && !(is_queued || self.has_requeues || record.flushes_first);
+            let usual_ns = self.slowest_ns.map_or(u64::MAX, |ns| ns.saturating_mul(OVERDUE_FACTOR));
+            let most_ns = usual_ns.clamp(if may_be_repeat { REQUEUE_NS } else { 0 }, OVERDUE_NS);
+            if key.2 > self.last_id_before_gap {
+                if record.time_ns - twin.started_ns <= most_ns {
+                    return may_be_repeat;
+                }
+                self.overdue.insert(key, twin);
+            }
+            self.pieces.remove(&key);
+        }
     }
 
     #[inline]
@@ -257,11 +289,7 @@ impl Pairer {
             self.contexts.clear();
         }
         if self.contexts.insert(pid, name) != Some(name) {
-            let text = name.split(|&byte| byte == 0).next().filter(|text| !text.is_empty());
-            let mut context = Context::default();
-            (context.id, context.pid) = (pid, Some(pid));
-            context.name = text.map(|text| String::from_utf8_lossy(text).into_owned());
-            found.push(Some(record.time_ns), Item::Context(Box::new(context)));
+            found.push(Some(record.time_ns), context_of(pid, &name));
         }
         pid
     }
@@ -330,8 +358,13 @@ impl Pairer {
         // A requeued request can fail without being issued again.
         self.was_requeued((kind, done.offset_bytes));
         let mut is_matched = !record.is_request();
+        if !self.overdue.is_empty() && self.find(kind, done).is_none() {
+            let here = (kind, done.offset_bytes, 0)..=(kind, done.offset_bytes, u64::MAX);
+            self.pieces.extend(self.overdue.extract_if(here, |_, _| true).next());
+        }
         while let Some((key, piece)) = self.find(kind, done) {
             is_matched = true;
+            self.slowest_ns = self.slowest_ns.max(Some(record.time_ns - piece.started_ns));
             self.pieces.remove(&key);
             piece.undecided_at.inspect(|&place| found.settle(place, true));
             let whole = Extent::new(key.1, piece.length_bytes);
@@ -340,7 +373,8 @@ impl Pairer {
             for rest in [before, Extent::between(part.end_bytes(), whole.end_bytes())] {
                 if !rest.is_empty() {
                     limits::check(self.pieces.len() as u64, limits::OPEN_REQUESTS, "open ranges")?;
-                    let piece = Piece { length_bytes: rest.length_bytes, undecided_at: None };
+                    let piece =
+                        Piece { length_bytes: rest.length_bytes, undecided_at: None, ..piece };
                     self.pieces.insert((kind, rest.offset_bytes, key.2), piece);
                 }
             }
@@ -379,7 +413,20 @@ impl Pairer {
 
     pub(super) fn finish(&mut self, found: &mut Found) {
         self.expire(u64::MAX, found);
-        let Counts { unmatched, repeats, commands, gaps, late_completions } = self.counts;
+        self.unissued.expire(u64::MAX, &mut self.last_id, found);
+        let Counts { unmatched, repeats, commands, gaps, unnamed, late_completions } = self.counts;
+        found.warn_of(
+            "flushes without an issue event, which start where they were queued",
+            self.unissued.count,
+        );
+        found.warn_of(
+            "requests printed as N, taken for write-zeroes (a zone append looks the same)",
+            unnamed,
+        );
+        found.warn_of(
+            "requests left unfinished, as their range was asked for again long after",
+            self.overdue.len() as u64,
+        );
         found.warn_of("places where events were lost, which are now gaps", gaps);
         found.warn_of("left out completions whose start is not in the trace", unmatched);
         found.warn_of("repeated issues with one completion, counted once as requeues", repeats);

@@ -24,6 +24,10 @@ const SUMMARY: [&str; 11] = [
     "Allocation",
 ];
 
+/// How blkparse prints 2^64 ns, with its seconds cut to 32 bits. A time just below is negative.
+const WRAP_NS: u64 = 1_266_874_889_709_551_616;
+const WRAPPED_NS: std::ops::Range<u64> = WRAP_NS - 86_400 * SECOND_NS..WRAP_NS;
+
 pub(crate) fn is_blkparse(lines: &[String]) -> bool {
     lines.iter().any(|line| matches!(blkparse(line.as_bytes()), Ok(Some(_))))
 }
@@ -48,7 +52,8 @@ fn take_letters(record: &mut Record, word: &[u8]) -> Result<()> {
         [b'W', flags @ ..] => (Some(OpKind::Write), flags),
         [b'R', flags @ ..] => (Some(OpKind::Read), flags),
         [b'F', flags @ ..] => (Some(OpKind::Flush), flags),
-        [b'N', flags @ ..] => (flushes_first.then_some(OpKind::Flush), flags),
+        [b'N', flags @ ..] if flushes_first => (Some(OpKind::Flush), flags),
+        [b'N', flags @ ..] => (Some(OpKind::WriteZeroes), flags),
         [b'Z', ..] => (None, &[][..]),
         _ => (None, &b"?"[..]),
     };
@@ -59,6 +64,7 @@ fn take_letters(record: &mut Record, word: &[u8]) -> Result<()> {
     record.flushes_first = flushes_first && kind != Some(OpKind::Flush);
     record.is_write = kind == Some(OpKind::Write);
     record.fua = flags.contains(&b'F');
+    record.is_unnamed = word.starts_with(b"N");
     Ok(())
 }
 
@@ -94,6 +100,10 @@ fn take_tail(record: &mut Record, mut words: Words<'_>) -> Result<()> {
         record.errno =
             errno.ok_or_else(|| bad_number("error", inner))?.cast_signed().unsigned_abs();
     }
+    // Only a write-zeroes has both no letter and sectors of a disk.
+    if record.is_unnamed && (count == 0 || sector == u64::MAX || record.device == 0) {
+        record.kind = record.kind.filter(|&kind| kind != OpKind::WriteZeroes);
+    }
     record.place(sector, u64::from(count) * SECTOR_BYTES)
 }
 
@@ -106,6 +116,9 @@ fn blkparse(line: &[u8]) -> Result<Option<Record>> {
     record.sequence = words.number("sequence number")?;
     let time = words.word();
     record.time_ns = scaled(time, SECOND_NS).ok_or_else(|| bad_number("time", time))?;
+    if WRAPPED_NS.contains(&record.time_ns) {
+        record.time_ns = record.time_ns.wrapping_sub(WRAP_NS);
+    }
     record.pid = words.number("pid")?;
     record.step = match words.word() {
         b"Q" => Step::Queue,
