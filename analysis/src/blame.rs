@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use iolog::internal::SizeTracker;
 use iolog::{
-    Body, Complete, Durability, Event, Extent, Op, OpKind, Ordering, Pairing, Promise, Result,
-    Source, Window,
+    Body, Complete, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Promise,
+    Result, Source, Window,
 };
 use serde::Serialize;
 
@@ -63,6 +64,8 @@ pub struct Touch {
     pub durable: Option<bool>,
     /// When it became so.
     pub durable_at: Option<Durable>,
+    /// The id of a flush that failed before it was durable, after which no flush can make it so.
+    pub failed_flush: Option<u64>,
 }
 
 /// The history of some bytes.
@@ -81,15 +84,19 @@ impl Blame {
         source.skip_payloads();
         let header = source.header();
         let (ordering, tells_durability) = (header.ordering, tells_durability(header));
-        let mut size = Size { bytes: header.disk_size_bytes, last_resize: None };
-        let (mut scene, mut tracker) = (Scene::default(), Tracker::default());
+        let mut size = SizeTracker::new(header);
+        let mut sizeless = Header::default();
+        sizeless.ordering = ordering;
+        let mut scene = Scene::default();
+        let mut tracker =
+            Tracker { durability: Durability::forgetful(false), ..Tracker::default() };
         walk(source, window, |event, inside| {
             if inside && !tracker.earlier.is_empty() {
                 let mut open = std::mem::take(&mut tracker.earlier).into_values();
                 open.try_for_each(|touch| tracker.start(touch))?;
             }
             match &event.body {
-                Body::Start(start) if size.touches(event.number, &start.op, bytes) => {
+                Body::Start(start) if touches(&start.op, bytes, &size) => {
                     let touch = Touch::new(scene.request(event, start), ordering, tells_durability);
                     if inside {
                         tracker.start(touch)?;
@@ -99,13 +106,12 @@ impl Blame {
                 }
                 Body::Start(_) => {}
                 Body::Complete(complete) => {
-                    size.complete(complete);
                     tracker.lacks_starts |= inside && complete.start.is_none();
                     tracker.complete(event, complete, ordering);
                 }
                 Body::Gap(_) => {
                     tracker.blame.gaps += u64::from(inside);
-                    (tracker.last_gap_event, size) = (event.number, Size::default());
+                    (tracker.last_gap_event, size) = (event.number, SizeTracker::new(&sizeless));
                 }
                 Body::Mark(_) => {
                     scene.observe(event);
@@ -116,6 +122,7 @@ impl Blame {
                 }
                 _ => scene.observe(event),
             }
+            size.observe(event);
             Ok(())
         })?;
         Ok(tracker.finish())
@@ -133,51 +140,20 @@ impl Touch {
             latency_ns: None,
             durable: (tells_durability && request.op.is_change()).then_some(false),
             durable_at: None,
+            failed_flush: None,
             request,
         }
     }
 }
 
-/// The disk's size, since a resize touches the bytes between two sizes.
-#[derive(Default)]
-struct Size {
-    bytes: Option<u64>,
-    /// Its start event, and the size if it should fail.
-    last_resize: Option<(u64, Option<u64>)>,
-}
-
-impl Size {
-    /// Takes a start, and tells whether it touches `bytes`.
-    #[inline]
-    fn touches(&mut self, event: u64, op: &Op<'_>, bytes: Extent) -> bool {
-        match *op {
-            Op::Resize { size_bytes: new } => {
-                self.last_resize = Some((event, self.bytes));
-                let old = self.bytes.replace(new).unwrap_or(u64::MAX);
-                return Extent::between(old.min(new), old.max(new)).overlap(bytes).is_some();
-            }
-            Op::Write(extent) => {
-                let if_it_fails = self.last_resize.as_mut().and_then(|resize| resize.1.as_mut());
-                for size in self.bytes.iter_mut().chain(if_it_fails) {
-                    *size = extent.end_bytes().max(*size);
-                }
-            }
-            _ => {}
-        }
-        op.extents().iter().any(|extent| extent.overlap(bytes).is_some())
+/// A resize touches the bytes between two sizes.
+#[inline]
+fn touches(op: &Op<'_>, bytes: Extent, size: &SizeTracker) -> bool {
+    if let Op::Resize { size_bytes: new } = *op {
+        let old = size.size_bytes().unwrap_or(u64::MAX);
+        return Extent::between(old.min(new), old.max(new)).overlap(bytes).is_some();
     }
-
-    #[inline]
-    fn complete(&mut self, complete: &Complete<'_>) {
-        if let Some((start, (event, old_bytes))) = complete.start.zip(self.last_resize)
-            && start.number == event
-        {
-            self.last_resize = None;
-            if complete.status.is_err() {
-                self.bytes = old_bytes;
-            }
-        }
-    }
+    op.extents().iter().any(|extent| extent.overlap(bytes).is_some())
 }
 
 #[derive(Default)]
@@ -216,10 +192,14 @@ impl Tracker {
             touch.durable = Some(true);
         };
         while let Some(&(index, promise)) = self.unflushed.front()
-            && self.durability.is_durable(promise)
+            && self.durability.settle(promise) != promise
         {
             let touch = &mut self.blame.history[index];
-            keep(touch, touch.request.event < self.last_gap_event);
+            if self.durability.is_durable(promise) {
+                keep(touch, touch.request.event < self.last_gap_event);
+            } else {
+                touch.failed_flush = Some(complete.id);
+            }
             self.unflushed.pop_front();
         }
         let Some(index) = self.open.complete(complete.id) else { return };
@@ -246,7 +226,8 @@ impl Tracker {
             if touch.status == Outcome::Unfinished {
                 touch.status = Outcome::Unknown;
             }
-            if touch.status != Outcome::Failed && touch.request.op != OpKind::Discard {
+            let is_lost = touch.status == Outcome::Failed || touch.failed_flush.is_some();
+            if !is_lost && touch.request.op != OpKind::Discard {
                 touch.durable = touch.durable.filter(|&durable| durable);
             }
         }

@@ -23,6 +23,8 @@ pub struct Health {
     pub end: Option<End>,
     /// What else its reader had to say.
     pub warnings: Vec<String>,
+    /// The doubts that its writer stored.
+    pub doubts: Vec<String>,
 }
 
 impl Health {
@@ -49,6 +51,7 @@ pub fn check(
         damage: Vec::new(),
         end: None,
         warnings: Vec::new(),
+        doubts: Vec::new(),
     };
     if rotated(path)?.is_some() {
         let mut trace = options.open(path)?;
@@ -117,6 +120,7 @@ fn copy<S: Source>(
         }
     }
     (health.end, health.warnings) = (source.end(), source.take_warnings());
+    health.doubts = source.doubts().to_vec();
     let Some(mut writer) = writer else { return Ok(()) };
     writer.finish()?;
     writer.into_inner().keep()

@@ -1,10 +1,17 @@
 //! Copies the events of one log into another, whole or in part.
 
+use std::collections::HashSet;
+
 use iolog::internal::SizeTracker;
 use iolog::{
-    Body, Compression, Content, DigestBlock, Event, Extent, Header, Op, Ordering, Pairing, Payload,
-    Place, Result, Sink, Source, Window,
+    Body, Complete, Compression, Content, DigestBlock, Event, Header, Ordering, Payload, Place,
+    Result, Sink, Source, Window,
 };
+
+use crate::losses::is_short;
+
+/// More than any source lists.
+const MOST_DOUBTS: usize = 1000;
 
 /// Which events to copy, and how much of each. The default is everything.
 #[derive(Clone, Debug, Default)]
@@ -14,12 +21,22 @@ pub struct Conversion {
     most_payload: Option<Payload>,
     compression: Option<Compression>,
     sector_size_bytes: Option<u32>,
+    ends_strictly: bool,
 }
 
 impl Conversion {
     /// Copies only these events, after the contexts that are in use where they begin.
+    ///
+    /// A change that is open at their end, and later fails or falls short, is followed by its
+    /// completion. Every doubt of the whole log is copied.
     pub fn window(self, window: Window) -> Self {
         Self { window, ..self }
+    }
+
+    /// Adds no completion from past the window, as a listing must not.
+    #[doc(hidden)]
+    pub fn ending_strictly(self) -> Self {
+        Self { ends_strictly: true, ..self }
     }
 
     /// Keeps at most this much of each payload.
@@ -54,15 +71,11 @@ impl Conversion {
             most,
             block: header.digest_block,
             digests: Vec::new(),
-            open_changes: 0,
-            first_number: None,
+            has_completions: header.ordering != Ordering::StartsOnly,
+            open_changes: HashSet::new(),
+            doubts: HashSet::new(),
         };
-        let has_completions = header.ordering != Ordering::StartsOnly;
-        let mut skipped = Skipped {
-            size: SizeTracker::new(header.disk_size_bytes),
-            header,
-            open: Pairing::new(),
-        };
+        let mut earlier_size = SizeTracker::new(&header);
 
         // The header tells of the disk at the cut, so it cannot be written before.
         let first = loop {
@@ -71,88 +84,67 @@ impl Conversion {
                 break None;
             };
             match self.window.place(&event)? {
-                Place::Before => skipped.pass(&event)?,
+                Place::Before => {
+                    header.cut = true;
+                    earlier_size.observe(&event);
+                }
                 Place::Inside => break Some(event),
                 Place::After => break None,
             }
         };
-        let mut sink = begin(&skipped.header())?;
+        header.disk_size_bytes = earlier_size.size_bytes();
+        let mut sink = begin(&header)?;
         for context in self.window.earlier_contexts() {
-            sink.write_event(&context)?;
+            copier.copy(context, &mut *sink)?;
         }
-        first.map(|event| copier.copy(event, &mut *sink)).transpose()?;
-        while !self.window.is_closed()
-            && let Some(event) = source.next_event()?
-        {
-            if self.window.place(&event)? == Place::Inside {
+        let mut take = |event: Event<'_>, is_inside: bool| -> Result<bool> {
+            if let Body::Complete(_) = event.body {
+                earlier_size.observe(&event);
+            }
+            if is_inside || (!self.ends_strictly && copier.is_late_failure(&event)) {
                 copier.copy(event, &mut *sink)?;
             }
+            Ok(!self.ends_strictly && !copier.open_changes.is_empty())
+        };
+        let mut awaits_outcomes = first.map(|event| take(event, true)).transpose()? == Some(true);
+        let mut damage = None;
+        while !self.window.is_closed() || awaits_outcomes {
+            awaits_outcomes = match source.next_event() {
+                Ok(Some(event)) => take(event, self.window.place(&event)? == Place::Inside)?,
+                Ok(None) => break,
+                // Cutting a log short is one way to get rid of its damage.
+                Err(error) if self.window.is_closed() => damage.replace(error).is_some(),
+                Err(error) => return Err(error),
+            };
         }
         self.window.finish()?;
-        source.stop_early()?;
-        let mut warnings = source.take_warnings();
-        if self.window.is_closed() && has_completions && copier.open_changes > 0 {
-            let count = copier.open_changes;
-            warnings.push(format!("changes are still open where the part ends ({count}); a replay of it applies them whole, however they ended"));
+        let mut own_doubts = Vec::new();
+        if self.window.is_closed()
+            && (self.ends_strictly || damage.is_some())
+            && let count @ 1.. = copier.open_changes.len()
+        {
+            own_doubts.push(format!("changes are still open where the part ends ({count}); a replay of it applies them whole, however they ended"));
         }
+        if let Some(size_bytes) =
+            earlier_size.size_bytes().filter(|&size| Some(size) != header.disk_size_bytes)
+        {
+            own_doubts.push(format!("a request that was open where the part begins did not succeed, so the disk had {size_bytes} bytes there, which is not what the part's header says"));
+        }
+        match damage {
+            Some(error) if error.kind() == iolog::ErrorKind::Io => return Err(error),
+            Some(_) => {}
+            None => source.stop_early()?,
+        }
+        let stored = if self.ends_strictly { &[] } else { &own_doubts[..] };
+        for text in source.doubts().iter().chain(stored) {
+            if !copier.doubts.contains(text) {
+                sink.write_event(&Event::new(None, Body::Doubt(text)))?;
+            }
+        }
+        let mut warnings = source.take_warnings();
+        warnings.extend(own_doubts);
         warnings.extend(sink.finish()?);
         Ok(warnings)
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Sizing {
-    Resize(u64),
-    Write(Extent),
-}
-
-/// Keeps the header true while events before a cut go by.
-struct Skipped {
-    header: Header,
-    size: SizeTracker,
-    /// The open resizes and writes, each with its start event.
-    open: Pairing<(u64, Sizing)>,
-}
-
-impl Skipped {
-    fn pass(&mut self, event: &Event<'_>) -> Result<()> {
-        self.header.cut = true;
-        match &event.body {
-            Body::Start(start) => {
-                let change = match start.op {
-                    Op::Resize { size_bytes } => (event.number, Sizing::Resize(size_bytes)),
-                    Op::Write(extent) => (event.number, Sizing::Write(extent)),
-                    _ => return Ok(()),
-                };
-                match self.header.ordering {
-                    Ordering::StartsOnly => self.apply(change),
-                    _ => drop(self.open.start(start.id, change)?),
-                }
-            }
-            Body::Complete(complete) => {
-                if let Some((number, change)) =
-                    self.open.complete(complete.id).filter(|_| complete.status.is_ok())
-                {
-                    self.apply((number, complete.extent().map_or(change, Sizing::Write)));
-                }
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn apply(&mut self, (number, change): (u64, Sizing)) {
-        match change {
-            Sizing::Resize(size_bytes) => self.size.resize(number, size_bytes),
-            Sizing::Write(extent) => self.size.write(number, extent),
-        }
-    }
-
-    /// What is still open counts as applied, as it does in a replay up to the cut.
-    fn header(mut self) -> Header {
-        std::mem::take(&mut self.open).drain().for_each(|(_, change)| self.apply(change));
-        self.header.disk_size_bytes = self.size.size_bytes();
-        self.header
     }
 }
 
@@ -160,20 +152,31 @@ struct Copier {
     most: Payload,
     block: DigestBlock,
     digests: Vec<u64>,
-    open_changes: u64,
-    first_number: Option<u64>,
+    has_completions: bool,
+    /// The start events of the changes that were copied and have not completed.
+    open_changes: HashSet<u64>,
+    doubts: HashSet<String>,
 }
 
 impl Copier {
+    /// Takes an event past the window, and tells whether a replay of the part needs it.
+    fn is_late_failure(&mut self, event: &Event<'_>) -> bool {
+        matches!(&event.body, Body::Complete(complete @ Complete { start: Some(start), .. })
+            if self.open_changes.remove(&start.number) && (complete.status.is_err() || is_short(complete)))
+    }
+
     fn copy(&mut self, event: Event<'_>, sink: &mut dyn Sink) -> Result<()> {
-        let (mut event, first_number) = (event, *self.first_number.get_or_insert(event.number));
+        // A copy with a shorter life, which can borrow our digests.
+        let mut event = event;
         match &event.body {
-            Body::Start(start) => self.open_changes += u64::from(start.op.kind().is_change()),
-            Body::Complete(complete) => {
-                let is_ours =
-                    |start: iolog::Started| start.op.is_change() && start.number >= first_number;
-                self.open_changes =
-                    self.open_changes.saturating_sub(complete.start.is_some_and(is_ours).into());
+            Body::Start(start) if self.has_completions && start.op.kind().is_change() => {
+                self.open_changes.insert(event.number);
+            }
+            Body::Complete(Complete { start: Some(start), .. }) if start.op.is_change() => {
+                self.open_changes.remove(&start.number);
+            }
+            Body::Doubt(text) if self.doubts.len() < MOST_DOUBTS => {
+                self.doubts.insert((*text).to_owned());
             }
             _ => {}
         }

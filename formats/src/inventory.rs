@@ -40,6 +40,8 @@ pub struct Inventory {
     pub marks: u64,
     /// The event number and the name of the first thousand marks.
     pub first_marks: Vec<(u64, String)>,
+    /// The doubts that its writer stored.
+    pub doubts: Vec<String>,
     /// How the log ends.
     pub end: Option<End>,
 }
@@ -52,7 +54,7 @@ impl Inventory {
         while let Some(event) = source.next_event()? {
             inventory.count(&event);
         }
-        Ok(Self { end: source.end(), ..inventory })
+        Ok(Self { end: source.end(), doubts: source.doubts().to_vec(), ..inventory })
     }
 
     /// The requests of one kind.

@@ -56,6 +56,12 @@ impl<T> Outcomes<T> {
         !self.places.is_empty()
     }
 
+    /// The entry that waits for the request `id`.
+    pub(crate) fn waiting_for(&mut self, id: u64) -> Option<&mut T> {
+        let index = self.places.get(id)?.checked_sub(self.taken)?;
+        Some(&mut self.entries.get_mut(index as usize)?.value)
+    }
+
     /// Takes a completion. `false` if its request was added but has been given back already.
     pub(crate) fn complete(&mut self, event: &Event<'_>, complete: &iolog::Complete<'_>) -> bool {
         let Some(place) = self.places.complete(complete.id) else { return true };

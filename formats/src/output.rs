@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use iolog::internal::sync_folder_of;
 use iolog::{Error, Header, Payload, Result};
 use tempfile::TempPath;
 
@@ -78,7 +79,7 @@ impl OutputFile {
         self.temporary.as_ref().map(|temporary| &temporary.1)
     }
 
-    /// Makes it durable and gives it its name.
+    /// Gives it its name, and makes both durable.
     pub fn keep(mut self) -> Result<()> {
         self.flush()?;
         let Some((name, file)) = self.temporary else { return Ok(()) };
@@ -89,7 +90,8 @@ impl OutputFile {
             } else {
                 name.persist_noclobber(&self.path)
             };
-            renamed.map_err(|failure| failure.error)
+            renamed.map_err(|failure| failure.error)?;
+            sync_folder_of(&self.path)
         });
         kept.map_err(|error| Error::from(error).at(self.path.display()))
     }

@@ -70,9 +70,13 @@ impl<W: Write> Exporter<W> {
         // Requests overlap without nesting, which only asynchronous slices may.
         self.slices += 1;
         self.open.start(start.id, (track, name, self.slices))?;
-        let id = self.slices;
-        self.entry(track, json!({"ph": "b", "cat": "io", "id": id, "name": name, "args": args}))
+        self.entry(track, json!({"ph": "b", "cat": "io", "id2": local_id(self.slices), "name": name, "args": args}))
     }
+}
+
+/// With a plain `id`, Perfetto puts every slice in one global group and not under its queue.
+fn local_id(slice: u64) -> Value {
+    json!({"local": format!("{slice:#x}")})
 }
 
 impl<W: Write> Sink for Exporter<W> {
@@ -88,12 +92,15 @@ impl<W: Write> Sink for Exporter<W> {
                 Some((track, name, id)) => {
                     let error = complete.status.err().map_or(0, |errno| errno.get());
                     let args = json!({"error": error, "transferred": complete.transferred_bytes});
-                    let end = json!({"ph": "e", "cat": "io", "id": id, "name": name, "args": args});
+                    let id = local_id(id);
+                    let end =
+                        json!({"ph": "e", "cat": "io", "id2": id, "name": name, "args": args});
                     self.entry(track, end)?;
                 }
                 None => self.losses.note(Loss::Completion),
             },
             Body::Mark(name) => self.entry(0, instant("mark", *name))?,
+            Body::Doubt(text) => self.entry(0, instant("doubt", *text))?,
             Body::Gap(_) => self.entry(0, instant("gap", "events lost"))?,
             _ => self.losses.note(Loss::Own("contexts, stacks, exits and unknown records dropped")),
         }

@@ -86,7 +86,7 @@ impl<W: Write> Listing<W> {
         match &event.body {
             Body::Start(start) => self.start(start)?,
             Body::Complete(complete) => self.complete(complete, event.duration_ns())?,
-            Body::Mark(name) => write!(self.0, "{}", Plain(name))?,
+            Body::Mark(text) | Body::Doubt(text) => write!(self.0, "{}", Plain(text))?,
             Body::Gap(gap) => match gap.lost_events {
                 Some(count) => write!(self.0, "{count} events lost")?,
                 None => write!(self.0, "an unknown number of events lost")?,

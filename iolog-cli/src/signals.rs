@@ -1,25 +1,50 @@
-//! What signals do. The first Ctrl-C asks for an orderly stop, and the second ends the process.
+//! What signals do. The first Ctrl-C asks for an orderly stop, and a later one ends the process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use std::time::Duration;
+
 use iolog::Result;
+#[cfg(target_os = "linux")]
+use signal_hook::consts::{SIGHUP, SIGQUIT};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+
+/// A closing terminal and `timeout` each signal twice at once, and mean it once.
+const REPEAT: Duration = Duration::from_secs(1);
+
+/// The signals that ask for a stop.
+fn stop_signals() -> Vec<i32> {
+    #[cfg(target_os = "linux")]
+    return [SIGINT, SIGTERM, SIGQUIT]
+        .into_iter()
+        .chain((!is_ignored(SIGHUP)).then_some(SIGHUP))
+        .collect();
+    #[cfg(not(target_os = "linux"))]
+    return vec![SIGINT, SIGTERM];
+}
 
 /// Remembers which signal came.
 pub(crate) struct Interrupt(Arc<AtomicUsize>);
 
 impl Interrupt {
-    /// From now on, SIGINT and SIGTERM set `stop`.
+    /// From now on, the signals that ask for a stop set `stop`.
     pub(crate) fn sets(stop: &Arc<AtomicBool>) -> Result<Self> {
-        let number = Arc::default();
-        for signal in [SIGINT, SIGTERM] {
-            // First, so that it sees the flag as the previous signal left it.
-            flag::register_conditional_default(signal, Arc::clone(stop))?;
+        let (number, is_overdue) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
+        for signal in stop_signals() {
+            flag::register_conditional_default(signal, Arc::clone(&is_overdue))?;
             flag::register_usize(signal, Arc::clone(&number), signal as usize)?;
             flag::register(signal, Arc::clone(stop))?;
         }
+        let seen = Arc::clone(&number);
+        std::thread::Builder::new().name("iolog-signals".into()).spawn(move || {
+            while seen.load(Ordering::SeqCst) == 0 {
+                std::thread::sleep(REPEAT / 4);
+            }
+            std::thread::sleep(REPEAT * 3 / 4);
+            is_overdue.store(true, Ordering::SeqCst);
+        })?;
         Ok(Self(number))
     }
 
@@ -40,19 +65,17 @@ pub(crate) fn give_orders(
     has_command: bool,
     is_traced: bool,
 ) -> Result<()> {
-    use std::time::{Duration, Instant};
+    use std::time::Instant;
 
     use iolog_capture::internal::Order;
-    use signal_hook::consts::{SIGCHLD, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
+    use signal_hook::consts::{SIGCHLD, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
     use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
 
-    const REPEAT: Duration = Duration::from_secs(1);
     // SIGXFSZ is caught so that a log that passes a size limit is an error and not our death.
-    let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ];
+    let wanted = [SIGUSR1, SIGUSR2, SIGXFSZ];
     // A tracer would get a SIGCHLD at every stop, and its tracees cannot run while it is stopped.
     let wanted = wanted.into_iter().chain([if is_traced { SIGTSTP } else { SIGCHLD }]);
-    let mut signals =
-        SignalsInfo::<WithRawSiginfo>::new(wanted.chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted.chain(stop_signals()))?;
     std::thread::Builder::new().name("iolog-signals".into()).spawn(move || {
         let mut first_stop = None;
         for signal in &mut signals {
@@ -65,7 +88,6 @@ pub(crate) fn give_orders(
                 _ if has_command && is_from_keys => Order::Stop,
                 number if has_command => Order::Signal(number),
                 SIGUSR2 => Order::Look,
-                // A closing terminal and `timeout` each signal twice at once, and mean it once.
                 number
                     if first_stop.get_or_insert_with(Instant::now).elapsed() > REPEAT
                         && number != SIGHUP =>

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::doubts::Doubts;
 use crate::stack::StackTable;
 use crate::{Body, Context, Event, Stack};
 
@@ -12,7 +13,8 @@ const MOST_CONTEXTS: usize = 65_536;
 pub(crate) struct Carried {
     contexts: BTreeMap<u32, Context>,
     stacks: StackTable<Stack>,
-    /// The disk's size, once a resize has changed it.
+    doubts: Doubts,
+    /// The disk's size, once a request has changed it.
     pub(crate) size_bytes: Option<u64>,
 }
 
@@ -21,17 +23,19 @@ pub(crate) enum Change {
     Context(Context),
     Stack(Stack),
     Exit { pid: u32 },
+    Doubt(String),
     Resized { size_bytes: u64 },
 }
 
 impl Change {
-    /// A completion does not hold its new size, so only a logger can tell of a resize.
+    /// A completion does not hold its new size, so only a logger can tell of a change in size.
     #[inline]
     pub(crate) fn of(body: &Body<'_>) -> Option<Self> {
         match body {
             Body::Context(context) => Some(Self::Context((*context).clone())),
             Body::Stack(stack) => Some(Self::Stack((*stack).clone())),
             Body::Exit(exit) => Some(Self::Exit { pid: exit.pid }),
+            Body::Doubt(text) => Some(Self::Doubt((*text).to_owned())),
             _ => None,
         }
     }
@@ -48,13 +52,18 @@ impl Carried {
             }
             Change::Stack(stack) => self.stacks.insert(stack.id, stack.clone()),
             Change::Exit { pid } => self.contexts.retain(|_, kept| kept.pid != Some(*pid)),
+            Change::Doubt(text) => self.doubts.add(text),
             Change::Resized { size_bytes } => self.size_bytes = Some(*size_bytes),
         }
     }
 
-    /// The contexts and stacks in use, to be logged again.
+    /// The contexts and stacks in use and the doubts, to be logged again.
     pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
         let contexts = self.contexts.values().map(Body::Context);
-        contexts.chain(self.stacks.values().map(Body::Stack)).map(|body| Event::new(None, body))
+        let doubts = self.doubts.texts().iter().map(|text| Body::Doubt(text));
+        contexts
+            .chain(self.stacks.values().map(Body::Stack))
+            .chain(doubts)
+            .map(|body| Event::new(None, body))
     }
 }

@@ -61,6 +61,8 @@ pub enum Body<'a> {
     Exit(Exit),
     /// A record from a later release that is safe to pass over.
     Unknown(Unknown<'a>),
+    /// A reason, in a sentence, why the log may not be the whole truth.
+    Doubt(&'a str),
 }
 
 /// A [`Body`] without its contents.
@@ -76,6 +78,7 @@ pub enum EventKind {
     Exit,
     Unknown,
     Stack,
+    Doubt,
 }
 named!(
     EventKind,
@@ -87,7 +90,8 @@ named!(
     Context = "context",
     Stack = "stack",
     Exit = "exit",
-    Unknown = "unknown"
+    Unknown = "unknown",
+    Doubt = "doubt"
 );
 
 impl Body<'_> {
@@ -102,6 +106,7 @@ impl Body<'_> {
             Self::Stack(_) => EventKind::Stack,
             Self::Exit(_) => EventKind::Exit,
             Self::Unknown(_) => EventKind::Unknown,
+            Self::Doubt(_) => EventKind::Doubt,
         }
     }
 }
@@ -191,6 +196,14 @@ impl Complete<'_> {
     pub fn new(id: u64, status: Result<(), Errno>) -> Self {
         let content = Content::None;
         Self { id, status, foreign_status: None, transferred_bytes: None, content, start: None }
+    }
+
+    /// Whether this ends a flush that ran and failed. One that was cancelled can have dropped nothing.
+    #[inline]
+    pub fn is_failed_flush(&self) -> bool {
+        const ECANCELED: u32 = 125;
+        self.status.is_err_and(|errno| errno.get() != ECANCELED)
+            && self.start.is_some_and(|start| start.op == OpKind::Flush)
     }
 
     /// The bytes that a read, write or write-zeroes moved, if its start is known.

@@ -25,6 +25,7 @@
 mod carried;
 mod digest;
 mod disk;
+mod doubts;
 mod durability;
 mod errno;
 mod error;
@@ -50,7 +51,7 @@ mod stack;
 mod window;
 
 pub use digest::{DigestBlock, digest};
-pub use disk::{Disk, DiskCursor, FileDisk, FileOptions, Logged, MemDisk, StreamDisk};
+pub use disk::{Disk, DiskCursor, FileCursor, FileDisk, FileOptions, Logged, MemDisk, StreamDisk};
 pub use durability::{Durability, Promise};
 pub use errno::Errno;
 pub use error::{Error, ErrorKind, Result};

@@ -8,6 +8,8 @@ pub const PAYLOAD_BYTES: u64 = 256 << 20;
 pub const DISCARD_RANGES: u64 = 65_536;
 /// The longest name of a mark.
 pub const MARK_BYTES: u64 = 4096;
+/// The longest text of a doubt.
+pub const DOUBT_BYTES: u64 = 4096;
 /// The most bytes of encoded metadata in a header or a context.
 pub const METADATA_BYTES: u64 = 1 << 20;
 /// The most requests that may have started and not completed.
@@ -43,6 +45,11 @@ pub(crate) fn check_frames(count: u64) -> Result<()> {
 
 pub(crate) fn check_mark(name: &str) -> Result<()> {
     check(name.len() as u64, MARK_BYTES, "bytes in a mark")
+}
+
+/// As much of `text` as a doubt can hold.
+pub(crate) fn fit_doubt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(DOUBT_BYTES as usize)]
 }
 
 #[inline]

@@ -1,5 +1,6 @@
 //! The rules that every stream of events obeys, whatever its format.
 
+use crate::doubts::Doubts;
 use crate::{
     Body, Complete, Content, DigestBlock, Error, Event, Extent, Header, Op, OpKind, Ordering,
     Pairing, Payload, Result, Start, Started, limits,
@@ -20,6 +21,7 @@ pub struct Sequencer {
     incomplete: bool,
     /// Requests that started before this event may have lost their completion.
     last_gap_number: u64,
+    pub(crate) doubts: Doubts,
 }
 
 impl Sequencer {
@@ -34,6 +36,7 @@ impl Sequencer {
             next_number: 0,
             incomplete: header.cut,
             last_gap_number: 0,
+            doubts: Doubts::default(),
         }
     }
 
@@ -51,10 +54,24 @@ impl Sequencer {
             Body::Gap(_) => self.lose_events(),
             Body::Context(context) => crate::native::check_context(context)?,
             Body::Unknown(unknown) => crate::native::check_unknown(unknown)?,
+            Body::Doubt(text) => {
+                limits::check(text.len() as u64, limits::DOUBT_BYTES, "bytes in a doubt")?;
+                self.doubts.add(text);
+            }
             Body::Exit(_) => {}
         }
         self.next_number = self.next_number.saturating_add(1);
         Ok(())
+    }
+
+    /// The distinct doubts so far, for [`Source::doubts`](crate::Source::doubts).
+    pub fn doubts(&self) -> &[String] {
+        self.doubts.texts()
+    }
+
+    /// A warning for each doubt since the last call.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.doubts.take_warnings()
     }
 
     pub(crate) fn next_number(&self) -> u64 {

@@ -31,11 +31,17 @@ pub trait Source {
         Vec::new()
     }
 
+    /// The first distinct [doubts](crate::Body::Doubt) met so far. Each is also given once as a
+    /// warning.
+    fn doubts(&self) -> &[String] {
+        &[]
+    }
+
     /// Says that payloads are not needed. The source may then neither give nor check them.
     fn skip_payloads(&mut self) {}
 
     /// Says that no more events are wanted. A source that can tell only at its end whether it was
-    /// read rightly, as one that may hold several disks, may read on and fail.
+    /// read rightly, as one that may hold several disks, may read on and fail. It may learn of later doubts.
     fn stop_early(&mut self) -> Result<()> {
         Ok(())
     }
@@ -57,6 +63,10 @@ impl<S: Source + ?Sized> Source for Box<S> {
 
     fn take_warnings(&mut self) -> Vec<String> {
         (**self).take_warnings()
+    }
+
+    fn doubts(&self) -> &[String] {
+        (**self).doubts()
     }
 
     fn skip_payloads(&mut self) {

@@ -104,7 +104,8 @@ impl Window {
         self.place == Place::After
     }
 
-    /// The contexts and stacks from before the window that are still in use at its beginning.
+    /// The contexts and stacks from before the window that are still in use at its beginning,
+    /// and the doubts from before it.
     pub fn earlier_contexts(&self) -> impl Iterator<Item = Event<'_>> {
         self.carried.events()
     }

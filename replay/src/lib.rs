@@ -19,6 +19,7 @@
 //! # Ok(()) }
 //! ```
 
+mod audit;
 mod buffer;
 mod certainty;
 mod control;
@@ -65,3 +66,9 @@ pub use shrink::{Shrinker, Shrunk};
 pub use summary::{Failure, OpSummary, Percentiles, Summary};
 pub use target::Target;
 pub use verify::{StaleBlocks, Verification, verify};
+
+/// What the command needs. It is no part of the API, and can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::audit::Baseline;
+}

@@ -1,12 +1,15 @@
 //! Runs a user's command under a timeout, and leaves none of its processes behind.
 
 use std::fmt;
-use std::io::{Read, Seek, SeekFrom};
+use std::fs::Permissions;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use iolog::internal::in_temporary_folder;
 use iolog::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{
@@ -16,12 +19,24 @@ use rustix::process::{
 /// This much is kept from the end of what a command prints.
 const KEPT_OUTPUT_BYTES: u64 = 1 << 20;
 
+/// A signal for a whole group or session reaches its processes one by one.
+const SIGNAL_SPREAD: Duration = Duration::from_millis(100);
+const STOP_SIGNALS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
+
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Ending {
     Code(i32),
     Signal(i32),
     TimedOut,
+}
+
+impl Ending {
+    /// Whether it, or what its shell ran, got a signal that asks for a stop.
+    fn is_by_stop_signal(self) -> bool {
+        let mut numbers = STOP_SIGNALS.iter().map(|signal| signal.as_raw());
+        numbers.any(|number| self == Self::Signal(number) || self == Self::Code(128 + number))
+    }
 }
 
 impl fmt::Display for Ending {
@@ -34,14 +49,25 @@ impl fmt::Display for Ending {
     }
 }
 
-/// Returns how it ended and what it printed, or `None` if `stop` was set first.
+/// A new temporary folder for a command's input, which only its owner can enter.
+pub(crate) fn private_folder() -> Result<tempfile::TempDir> {
+    let private = Permissions::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("iolog-")
+        .permissions(private)
+        .tempdir()
+        .map_err(in_temporary_folder)
+}
+
+/// Returns how it ended and what it printed, or `None` if it did not succeed and `stop` is set:
+/// whatever stopped us may have stopped it too.
 pub(crate) fn run(
     command: &mut Command,
     timeout: Duration,
     stop: &AtomicBool,
 ) -> Result<Option<(Ending, String)>> {
     // A file and not a pipe, which a process that it left running could hold open for good.
-    let mut output = tempfile::tempfile()?;
+    let mut output = tempfile::tempfile().map_err(in_temporary_folder)?;
     command
         .process_group(0)
         .stdin(Stdio::null())
@@ -57,14 +83,23 @@ pub(crate) fn run(
     let _ = child.kill();
     let status = child.wait()?;
     let ending = match status.code() {
-        _ if !has_ended && stop.load(Relaxed) => return Ok(None),
         _ if !has_ended => Ending::TimedOut,
         Some(code) => Ending::Code(code),
         None => Ending::Signal(status.signal().unwrap_or(0)),
     };
     let (length_bytes, mut printed) = (output.seek(SeekFrom::End(0))?, Vec::new());
+    if ending != Ending::Code(0) {
+        if ending.is_by_stop_signal() {
+            std::thread::sleep(SIGNAL_SPREAD);
+        }
+        if stop.load(Relaxed) {
+            return Ok(None);
+        }
+        // A command that had no room to change its input has found nothing.
+        output.write_all(&[0; 4096]).map_err(in_temporary_folder)?;
+    }
     output.seek(SeekFrom::Start(length_bytes.saturating_sub(KEPT_OUTPUT_BYTES)))?;
-    output.take(KEPT_OUTPUT_BYTES).read_to_end(&mut printed)?;
+    output.take(length_bytes.min(KEPT_OUTPUT_BYTES)).read_to_end(&mut printed)?;
     Ok(Some((ending, String::from_utf8_lossy(&printed).into_owned())))
 }
 

@@ -146,7 +146,7 @@ impl Surveyor {
             open: Pairing::new(),
             position_bytes: 0,
             size_bytes: header.disk_size_bytes.filter(|_| follows_recorded_size(options)),
-            earlier_size: SizeTracker::new(header.disk_size_bytes),
+            earlier_size: SizeTracker::new(header),
             survey: Survey::default(),
         }
     }
@@ -157,6 +157,9 @@ impl Surveyor {
         self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
         self.survey.events += 1;
         self.survey.first_event += u64::from(place == Place::Before);
+        if place == Place::Before || matches!(event.body, Body::Complete(_)) {
+            self.earlier_size.observe(event);
+        }
         match &event.body {
             Body::Start(start) if place != Place::After => {
                 let (kind, is_inside) = (start.op.kind(), place == Place::Inside);
@@ -229,16 +232,10 @@ impl Surveyor {
             least_aligned = example.extent;
         }
         let (kind, end_bytes) = (example.kind, example.end_bytes());
-        if !pending.is_inside {
-            match kind {
-                _ if outcome == Outcome::Failed => {}
-                OpKind::Resize => self.earlier_size.resize(example.number, end_bytes),
-                OpKind::Write => self.earlier_size.write(example.number, example.extent),
-                _ => {}
-            }
-            return;
-        }
-        if options.skips(kind) || (outcome == Outcome::Failed && !options.include_failed) {
+        if !pending.is_inside
+            || options.skips(kind)
+            || (outcome == Outcome::Failed && !options.include_failed)
+        {
             return;
         }
         survey.requests += 1;

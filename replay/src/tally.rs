@@ -67,6 +67,15 @@ struct Pieces {
     differs: bool,
 }
 
+/// What some pieces of a request, or all, add up to.
+struct Span {
+    piece_count: u32,
+    issued: Instant,
+    finished: Instant,
+    is_ok: bool,
+    read_only_zeros: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Tally {
     summary: Summary,
@@ -75,6 +84,8 @@ pub(crate) struct Tally {
     lateness: Times,
     /// By start event, and whether it is the repeated read.
     pieces: HashMap<(u64, bool), Pieces>,
+    /// By start event, for requests of which only some pieces have finished.
+    spans: HashMap<u64, Span>,
     last_finish: Option<Instant>,
     next_event: u64,
     zero_reads: u64,
@@ -140,11 +151,13 @@ impl Tally {
         if let Some(due) = due {
             self.lateness.add_between(due, report.issued);
         }
-        if job.piece.1 == 1 && !facts.is_extra && report.result.is_ok() {
+        if !facts.is_extra
+            && let Some(span) = self.whole_span(job, &report).filter(|span| span.is_ok)
+        {
             let [recorded, replayed] = &mut self.latencies[job.action.op().kind() as usize];
             facts.recorded_latency_ns.get().inspect(|&latency_ns| recorded.add(latency_ns));
-            replayed.add_between(report.issued, report.finished);
-            self.zero_reads += u64::from(report.read_only_zeros);
+            replayed.add_between(span.issued, span.finished);
+            self.zero_reads += u64::from(span.read_only_zeros);
         }
         match report.result {
             Ok(Verdict::NotJudged) if job.piece.1 == 1 => {}
@@ -166,6 +179,33 @@ impl Tally {
                 });
             }
         }
+    }
+
+    /// `None` until the request's last piece has finished.
+    #[inline]
+    fn whole_span(&mut self, job: &Job, report: &Report) -> Option<Span> {
+        let Report { issued, finished, read_only_zeros, .. } = *report;
+        let mut span = Span {
+            piece_count: 1,
+            issued,
+            finished,
+            is_ok: report.result.is_ok(),
+            read_only_zeros,
+        };
+        if job.piece.1 > 1
+            && let Some(earlier) = self.spans.remove(&job.facts.number)
+        {
+            span.piece_count += earlier.piece_count;
+            (span.issued, span.finished) =
+                (issued.min(earlier.issued), finished.max(earlier.finished));
+            span.is_ok &= earlier.is_ok;
+            span.read_only_zeros &= earlier.read_only_zeros;
+        }
+        if span.piece_count == job.piece.1 {
+            return Some(span);
+        }
+        self.spans.insert(job.facts.number, span);
+        None
     }
 
     fn judge(&mut self, job: &Job, verdict: Verdict) {

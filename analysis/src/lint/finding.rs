@@ -32,7 +32,7 @@ pub enum FindingKind {
     ReadRace,
     /// A change, and a flush that began while it was in flight. No later flush covers it.
     FlushMissesWrite,
-    /// A change that succeeded and that no flush covers.
+    /// A change that succeeded and that no flush covers, or that a failed flush may have dropped.
     NeverFlushed,
     /// A request without a completion.
     Unfinished,

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use iolog::{
     Body, Complete, Content, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing,
-    Payload, Promise, RangeMap, Result, Start,
+    Payload, Promise, RangeMap, Result, Source, Start,
 };
 
 use super::Lint;
@@ -117,7 +117,7 @@ impl Linter {
             scene: Scene::default(),
             flight: InFlight::default(),
             contents,
-            durability: Durability::default(),
+            durability: Durability::forgetful(false),
             unflushed: Unflushed::default(),
             findings: Findings::new(most_each),
             before_gap: (0, 0),
@@ -230,7 +230,7 @@ impl Linter {
 
     fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
         let promise = self.durability.observe(event);
-        self.unflushed.drop_durable(&self.durability);
+        self.unflushed.settle(&self.durability, complete.id);
         let Some(open) = self.flight.open.complete(complete.id) else {
             return self.complete_unseen(event, complete, inside);
         };
@@ -265,10 +265,16 @@ impl Linter {
         if self.judging {
             self.contents.remember(&open.witness);
         }
+        if matches!(promise, Some(Promise::Kept | Promise::AfterFlush(_))) {
+            open.extents
+                .iter()
+                .filter_map(|extent| extent.overlap(moved))
+                .for_each(|extent| self.unflushed.rewrite(extent));
+        }
         if let Some(promise @ Promise::AfterFlush(_)) =
             promise.filter(|_| inside && self.tells_durability && !moved.is_empty())
         {
-            self.unflushed.add(request, promise, self.findings.most_each);
+            self.unflushed.add(request, moved, promise, self.findings.most_each);
         }
     }
 
@@ -306,7 +312,7 @@ impl Linter {
         lint.unjudged_bytes = lint.unjudged_bytes.saturating_add(length_bytes - judged_bytes);
     }
 
-    pub(crate) fn finish(mut self) -> Lint {
+    pub(crate) fn finish(mut self, source: &dyn Source) -> Lint {
         use FindingKind::*;
         let mut open: Vec<_> = self.flight.open.drain().map(|open| open.1).collect();
         open.sort_unstable_by_key(|open| open.witness.request.event);
@@ -329,6 +335,7 @@ impl Linter {
             unknown.insert(0, StaleRead);
         }
         let (errors, warnings) = (total(Severity::Error), total(Severity::Warning));
-        Lint { findings, counts, errors, warnings, unknown, ..self.lint }
+        let doubts = source.doubts().to_vec();
+        Lint { findings, counts, errors, warnings, unknown, doubts, ..self.lint }
     }
 }

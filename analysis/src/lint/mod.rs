@@ -37,6 +37,8 @@ pub struct Lint {
     pub gaps: u64,
     /// Requests that overlapped more than 16 open ones, and were compared with only that many.
     pub crowded_requests: u64,
+    /// The reasons that the log gives for not trusting it wholly.
+    pub doubts: Vec<String>,
 }
 
 impl Lint {
@@ -46,6 +48,6 @@ impl Lint {
     pub fn of(source: &mut dyn Source, window: Window, most_each: usize) -> Result<Self> {
         let mut linter = Linter::new(source.header(), most_each);
         walk(source, window, |event, inside| linter.observe(event, inside))?;
-        Ok(linter.finish())
+        Ok(linter.finish(source))
     }
 }

@@ -57,6 +57,8 @@ pub(super) struct Layers {
     /// In disk order and apart.
     pub(super) flat: Vec<Layer>,
     fresh: Vec<Layer>,
+    /// How many layers, counting the flat ones first, are known to wait for no flush.
+    settled_count: usize,
 }
 
 impl Layers {
@@ -71,6 +73,14 @@ impl Layers {
     #[inline]
     pub(super) fn is_due(&self, open_requests: usize) -> bool {
         self.fresh.len() >= self.flat.len() + open_requests + LEAST_BATCH
+    }
+
+    /// For when a flush has failed, which decides every promise so far.
+    pub(super) fn decide_all(&mut self, decide: impl Fn(Promise) -> Promise) {
+        for layer in self.flat.iter_mut().chain(&mut self.fresh).skip(self.settled_count) {
+            *layer = layer.with_promise(decide(layer.promise()));
+        }
+        self.settled_count = self.flat.len() + self.fresh.len();
     }
 
     /// `settle` takes from a layer what no longer matters, so that neighbours can merge.
@@ -106,6 +116,7 @@ impl Layers {
             covering.push(next);
         }
         self.fresh.clear();
+        self.settled_count = 0;
     }
 }
 

@@ -37,7 +37,13 @@ impl Mapper {
     pub(super) fn new(header: &Header) -> Self {
         let completes = header.ordering != Ordering::StartsOnly;
         let tells_durability = tells_durability(header);
-        Self { completes, tells_durability, size_bytes: header.disk_size_bytes, ..Self::default() }
+        Self {
+            completes,
+            tells_durability,
+            size_bytes: header.disk_size_bytes,
+            durability: Durability::forgetful(false),
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -82,6 +88,9 @@ impl Mapper {
     #[inline]
     fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
         let promise = self.durability.observe(event).unwrap_or(Promise::Never);
+        if complete.is_failed_flush() {
+            self.layers.decide_all(|promise| self.durability.settle(promise));
+        }
         let Some(mut open) = self.open.complete(complete.id) else {
             // Its start is not in the log, so neither are its bytes.
             self.lost_events |= inside;
@@ -145,8 +154,7 @@ impl Mapper {
         };
         self.layers.flatten(|layer| {
             let rank = layer.rank.checked_sub(1).map_or(0, |at| latest_like(at).saturating_add(1));
-            layer.with_rank(rank).with_promise(match layer.promise() {
-                promise if self.durability.is_durable(promise) => Promise::Kept,
+            layer.with_rank(rank).with_promise(match self.durability.settle(layer.promise()) {
                 Promise::AfterFlush(event) => Promise::AfterFlush(latest_like(event)),
                 promise => promise,
             })

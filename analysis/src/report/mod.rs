@@ -56,7 +56,7 @@ impl Report {
             }
             linter.observe(event, inside)
         })?;
-        let (mut stats, mut lint) = (counter.finish()?, linter.finish());
+        let (mut stats, mut lint) = (counter.finish()?, linter.finish(source));
         stats.errors = stats.errors.into_iter().take(MOST_ERRORS).collect();
         lint.findings.iter_mut().for_each(|finding| finding.details.clear());
         let mut report = json!({
@@ -128,7 +128,10 @@ fn tame(value: &mut Value, most_bytes: usize) {
         }
         Value::Array(items) => items.iter_mut().for_each(|item| tame(item, most_bytes)),
         Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| {
-            tame(field, if key == "message" { SENTENCE_BYTES } else { most_bytes });
+            tame(
+                field,
+                if key == "message" || key == "doubts" { SENTENCE_BYTES } else { most_bytes },
+            );
         }),
         _ => {}
     }

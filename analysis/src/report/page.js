@@ -53,6 +53,7 @@ function findings({ lint, cut_off }) {
     lint.unknown.length && `This log cannot show: ${lint.unknown.join(", ")}.`,
     lint.gaps && `Events were lost in ${whole(lint.gaps)} places.`,
     cut_off && "The log is cut off.",
+    ...lint.doubts.map((doubt) => `The recording is in doubt: ${doubt}.`),
   ];
   return [html("p", {}, counts.join(", ") || "No findings."), html("ul", {}, ...lint.findings.map(item)), note(notes.filter(Boolean).join(" "))];
 }

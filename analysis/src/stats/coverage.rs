@@ -133,10 +133,7 @@ fn sort_by_start(ranges: &mut Vec<Range<u64>>, spare: &mut Vec<Range<u64>>, bits
 
 #[cold]
 fn explain(error: io::Error) -> Error {
-    Error::from(error).at(format_args!(
-        "cannot keep the working set in a temporary file in {}, which TMPDIR changes",
-        std::env::temp_dir().display()
-    ))
+    iolog::internal::in_temporary_folder(error).at("cannot keep the working set")
 }
 
 #[cfg(test)]

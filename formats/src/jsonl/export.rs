@@ -91,6 +91,7 @@ impl<W: Write> Sink for Exporter<W> {
                 line.transferred = complete.transferred_bytes;
             }
             Body::Mark(name) => line.name = Some((*name).into()),
+            Body::Doubt(text) => line.text = Some((*text).into()),
             Body::Gap(gap) => line.lost = gap.lost_events,
             Body::Context(context) => {
                 (line.id, line.pid, line.tid) = (Some(context.id.into()), context.pid, context.tid);

@@ -219,6 +219,10 @@ fn event<'a>(mut line: Line<'_>, scratch: &'a mut Scratch) -> Result<Event<'a>> 
             *name = need(&mut owned(&mut line.name), "name")?;
             Body::Mark(name)
         }
+        EventKind::Doubt => {
+            *name = need(&mut owned(&mut line.text), "text")?;
+            Body::Doubt(name)
+        }
         EventKind::Gap => Body::Gap(Gap::new(line.lost.take())),
         EventKind::Context => {
             context.id = short_id(&mut line, EventKind::Context)?;
@@ -278,5 +282,13 @@ impl Source for Importer {
 
     fn end(&self) -> Option<End> {
         self.end
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.sequencer.take_warnings()
+    }
+
+    fn doubts(&self) -> &[String] {
+        self.sequencer.doubts()
     }
 }

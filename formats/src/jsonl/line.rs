@@ -70,6 +70,7 @@ line! {
     pid: u32,
     tid: u32,
     name: Text<'a>,
+    text: Text<'a>,
     abi: Text<'a>,
     mappings: Vec<MappingKeys>,
     frames: Vec<FrameKeys>,

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 
+use iolog::internal::{SizeTracker, in_temporary_folder};
 use iolog::{
     Body, Content, Error, Event, Extent, Header, Op, Payload, Result, Sink, Start, limits,
 };
@@ -25,12 +26,25 @@ struct Entry {
 pub(crate) struct Exporter<W> {
     out: W,
     /// The entries wait here, because the superblock before them holds their count.
-    spool: BufWriter<File>,
+    spool: BufWriter<Spool>,
     sector_bytes: u64,
-    size_bytes: Option<u64>,
+    size: SizeTracker,
     entry_count: u64,
     waiting: Outcomes<Entry>,
     losses: Losses,
+}
+
+/// A temporary file whose errors say where it is.
+struct Spool(File);
+
+impl Write for Spool {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        Ok(self.0.write(data).map_err(in_temporary_folder)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn wrong_image(id: u64, cause: &str) -> Error {
@@ -64,9 +78,12 @@ impl<W: Write> Exporter<W> {
         }
         Ok(Self {
             out,
-            spool: BufWriter::with_capacity(64 << 10, tempfile::tempfile()?),
+            spool: BufWriter::with_capacity(
+                64 << 10,
+                Spool(tempfile::tempfile().map_err(in_temporary_folder)?),
+            ),
             sector_bytes: sector_bytes.into(),
-            size_bytes: header.disk_size_bytes,
+            size: SizeTracker::new(header),
             entry_count: 0,
             waiting: Outcomes::new(header.ordering),
             losses: Losses::new("log-writes"),
@@ -75,10 +92,6 @@ impl<W: Write> Exporter<W> {
 
     fn start(&mut self, start: &Start<'_>) -> Result<()> {
         let fua = if start.flags.fua { FUA } else { 0 };
-        if let Op::Write(extent) = start.op {
-            // A later resize to the old size would cut this off.
-            self.size_bytes = self.size_bytes.map(|size| size.max(extent.end_bytes()));
-        }
         let ranges = start.op.extents().to_vec();
         let mut entry =
             Entry { id: start.id, flags: fua, ranges, bytes: Vec::new(), obstacle: None };
@@ -104,13 +117,12 @@ impl<W: Write> Exporter<W> {
             (Op::Resize { size_bytes }, _) => {
                 self.losses.note(Loss::Resize);
                 entry.obstacle =
-                    (self.size_bytes != Some(size_bytes)).then_some("resizes the disk");
+                    (self.size.size_bytes() != Some(size_bytes)).then_some("resizes the disk");
             }
         }
         self.losses.count(Loss::Empty, start.op.extents().iter().any(|range| range.is_empty()));
         self.losses.count(Loss::Queue, start.flags.queue != 0);
-        let overlap = Loss::Own("requests in flight together, written one after the other");
-        self.losses.count(overlap, self.waiting.is_busy());
+        self.losses.count(Loss::Overlap, self.waiting.is_busy());
         let size_bytes = entry.bytes.len() + size_of_val(&entry.ranges[..]);
         self.waiting.push(Some(start.id), entry, size_bytes as u64)
     }
@@ -200,8 +212,11 @@ impl<W: Write> Sink for Exporter<W> {
                     event.number
                 )));
             }
-            _ => self.losses.note(Loss::Own("contexts, stacks, exits and unknown records dropped")),
+            _ => self
+                .losses
+                .note(Loss::Own("contexts, stacks, exits, doubts and unknown records dropped")),
         }
+        self.size.observe(event);
         self.write_ready(false)
     }
 
@@ -209,8 +224,10 @@ impl<W: Write> Sink for Exporter<W> {
         self.write_ready(true)?;
         let superblock = [u64::from_le_bytes(MAGIC), 1, self.entry_count, self.sector_bytes];
         write_sector(&mut self.out, superblock, &[], self.sector_bytes)?;
-        self.spool.rewind()?;
-        io::copy(self.spool.get_mut(), &mut self.out)?;
+        self.spool.flush()?;
+        let Spool(entries) = self.spool.get_mut();
+        entries.rewind()?;
+        io::copy(entries, &mut self.out)?;
         self.out.flush()?;
         Ok(self.losses.warnings())
     }

@@ -29,6 +29,8 @@ struct Pending {
 #[derive(Clone, Copy)]
 enum Change {
     Write,
+    /// A write too long for a payload. The format has no other way to hold a write-zeroes.
+    Zeroes,
     Discard,
 }
 
@@ -107,15 +109,32 @@ impl Importer {
         Ok(got == length_bytes)
     }
 
+    /// An input that ends first is no cut, since a damaged length looks the same.
+    fn read_zeros(&mut self, length_bytes: u64) -> Result<()> {
+        for piece in Extent::new(0, length_bytes).blocks(1 << 20) {
+            if !self.read(piece.length_bytes)? || !iolog::internal::is_zero(&self.data) {
+                limits::check(
+                    length_bytes,
+                    limits::PAYLOAD_BYTES,
+                    "bytes of payload in one request",
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// `false` if the input ends inside the entry.
     fn read_entry(&mut self) -> Result<bool> {
         if !self.read(self.sector_bytes)? {
             return Ok(false);
         }
         let pending = self.parse_entry()?;
-        if matches!(pending.change, Some(Change::Write))
-            && !self.read(self.extent[0].length_bytes)?
-        {
+        let is_whole = match pending.change {
+            Some(Change::Write) => self.read(self.extent[0].length_bytes)?,
+            Some(Change::Zeroes) => self.read_zeros(self.extent[0].length_bytes).map(|()| true)?,
+            _ => true,
+        };
+        if !is_whole {
             return Ok(false);
         }
         self.pending = pending;
@@ -150,10 +169,11 @@ impl Importer {
         let (offset_bytes, length_bytes) =
             in_bytes.ok_or_else(|| Error::damaged("its sectors overflow 2^64 bytes"))?;
         self.extent = [Extent::new(offset_bytes, length_bytes)];
-        pending.change = Some(if flags & DISCARD == 0 { Change::Write } else { Change::Discard });
-        if flags & DISCARD == 0 {
-            limits::check(length_bytes, limits::PAYLOAD_BYTES, "bytes of payload in one request")?;
-        }
+        pending.change = Some(match flags & DISCARD {
+            0 if length_bytes > limits::PAYLOAD_BYTES => Change::Zeroes,
+            0 => Change::Write,
+            _ => Change::Discard,
+        });
         Ok(pending)
     }
 
@@ -226,6 +246,10 @@ impl Source for Importer {
                 true => (Op::Flush, Content::None),
                 false => match pending.change.take() {
                     Some(Change::Write) => (Op::Write(self.extent[0]), Content::Data(&self.data)),
+                    Some(Change::Zeroes) => (
+                        Op::WriteZeroes { extent: self.extent[0], may_unmap: false },
+                        Content::None,
+                    ),
                     Some(Change::Discard) => (Op::Discard(&self.extent), Content::None),
                     None => return Ok(None),
                 },

@@ -136,15 +136,26 @@ impl Source for Trace {
         warnings.into_iter().map(|warning| format!("{}: {warning}", self.origin.name)).collect()
     }
 
+    fn doubts(&self) -> &[String] {
+        self.source.doubts()
+    }
+
     fn skip_payloads(&mut self) {
         self.source.skip_payloads();
     }
 
     fn stop_early(&mut self) -> Result<()> {
-        if self.end().is_some()
-            || matches!(self.format, Format::Native | Format::Jsonl | Format::LogWrites)
-        {
-            return Ok(());
+        match self.format {
+            _ if self.end().is_some() => return Ok(()),
+            Format::Native | Format::LogWrites => {
+                return self.source.stop_early().map_err(|error| self.origin.explain(error));
+            }
+            // Only its doubts matter, and a bad line there spoils nothing that was wanted.
+            Format::Jsonl => {
+                while self.can_reopen() && matches!(self.next_event(), Ok(Some(_))) {}
+                return Ok(());
+            }
+            _ => {}
         }
         // A pipe may never end.
         self.is_left_unread = !self.can_reopen();

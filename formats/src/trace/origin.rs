@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
+use iolog::internal::in_temporary_folder;
 use iolog::{End, Error, ErrorKind, Result, Segments};
 
 use super::TraceOptions;
@@ -88,9 +89,9 @@ impl Origin {
         if !spool {
             return Ok((Self::new(name, Store::Pipe, Progress::default()), Raw::Stream(stream)));
         }
-        let mut file = tempfile::tempfile()?;
+        let mut file = tempfile::tempfile().map_err(in_temporary_folder)?;
         io::copy(&mut stream, &mut file)
-            .map_err(|error| Error::from(error).at("cannot copy it to a temporary file"))?;
+            .map_err(|error| in_temporary_folder(error).at("cannot copy it"))?;
         Self::of_file(file, name)
     }
 

@@ -1,26 +1,42 @@
-//! Writes VDIOLOG.
+//! Writes VDIOLOG as VirtualBox can replay it: each request synchronous, and completed before the next.
 
 use std::io::{self, Read, Write};
 
+use iolog::internal::SizeTracker;
 use iolog::{
-    Body, Complete, Content, Error, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Payload,
-    Result, Sink, Start, limits,
+    Body, Complete, Content, Error, Event, Extent, Header, Op, OpKind, Payload, Result, Sink,
+    Start, limits,
 };
 
 use super::{COMPLETE, KINDS, MAGIC, READ_DATA, START, WRITE_DATA, code_of, status_of};
 use crate::losses::{Loss, Losses, MOST_ZERO_BYTES, is_short};
+use crate::outcomes::{Outcome, Outcomes};
 
 /// The length of a discard's range has 32 bits.
 const MOST_RANGE_BYTES: u64 = 1 << 31;
 
+struct Entry {
+    id: u64,
+    kind: OpKind,
+    ranges: Vec<Extent>,
+    /// What a write gave, or a read got.
+    data: Vec<u8>,
+    foreign_status: Option<i64>,
+    /// For a read, how many changes had completed at its start, unless one was open.
+    changes_before: Option<u64>,
+    /// Why it cannot be written, which does not matter if it fails.
+    obstacle: Option<&'static str>,
+}
+
 pub(crate) struct Exporter<W> {
     out: W,
-    ordering: Ordering,
     has_write_data: bool,
-    size_bytes: Option<u64>,
+    has_read_data: bool,
+    size: SizeTracker,
     next_id: u64,
-    /// The ids that each open request was written under.
-    open: Pairing<std::ops::Range<u64>>,
+    started_changes: u64,
+    completed_changes: u64,
+    waiting: Outcomes<Entry>,
     losses: Losses,
 }
 
@@ -38,46 +54,48 @@ impl<W: Write> Exporter<W> {
         out.write_all(&[MAGIC, &flags.to_le_bytes(), &[0; 8]].concat())?;
         Ok(Self {
             out,
-            ordering: header.ordering,
             has_write_data: flags & WRITE_DATA != 0,
-            size_bytes: header.disk_size_bytes,
+            has_read_data: flags & READ_DATA != 0,
+            size: SizeTracker::new(header),
             next_id: 0,
-            open: Pairing::new(),
+            started_changes: 0,
+            completed_changes: 0,
+            waiting: Outcomes::new(header.ordering),
             losses: Losses::new("VDIOLOG"),
         })
     }
 
-    fn write_start(&mut self, kind: OpKind, is_async: bool, extent: Extent) -> Result<()> {
+    fn write_start(&mut self, kind: OpKind, extent: Extent) -> Result<()> {
         let number = KINDS.iter().take_while(|&&other| other != kind).count() as u32 + 1;
         let fields: [&[u8]; 6] = [
             &START.to_le_bytes(),
             &number.to_le_bytes(),
-            &[is_async.into()],
+            &[0],
             &self.next_id.to_le_bytes(),
             &extent.offset_bytes.to_le_bytes(),
             &extent.length_bytes.to_le_bytes(),
         ];
-        self.next_id += 1;
         Ok(self.out.write_all(&fields.concat())?)
     }
 
-    fn write_complete(&mut self, id: u64, code: i32, duration_ms: u64, data: &[u8]) -> Result<()> {
+    fn write_complete(&mut self, code: i32, duration_ms: u64, data: &[u8]) -> Result<()> {
         let fields: [&[u8]; 6] = [
             &COMPLETE.to_le_bytes(),
-            &id.to_le_bytes(),
+            &self.next_id.to_le_bytes(),
             &code.to_le_bytes(),
             &duration_ms.to_le_bytes(),
             &(data.len() as u64).to_le_bytes(),
             data,
         ];
+        self.next_id += 1;
         Ok(fields.iter().try_for_each(|field| self.out.write_all(field))?)
     }
 
-    fn discard(&mut self, ranges: &[Extent], is_async: bool) -> Result<()> {
+    fn write_discard(&mut self, ranges: &[Extent]) -> Result<()> {
         let pieces = |range: &Extent| range.length_bytes.div_ceil(MOST_RANGE_BYTES).max(1);
         let count = ranges.iter().map(pieces).sum();
         limits::check(count, limits::DISCARD_RANGES, "ranges in one discard")?;
-        self.write_start(OpKind::Discard, is_async, Extent::new(count, 0))?;
+        self.write_start(OpKind::Discard, Extent::new(count, 0))?;
         for range in ranges {
             for done_bytes in (0..pieces(range)).map(|piece| piece * MOST_RANGE_BYTES) {
                 let length_bytes = (range.length_bytes - done_bytes).min(MOST_RANGE_BYTES) as u32;
@@ -89,87 +107,129 @@ impl<W: Write> Exporter<W> {
     }
 
     fn start(&mut self, start: &Start<'_>) -> Result<()> {
-        // VirtualBox replays only synchronous requests, which those of a serial log can be.
-        let is_async = start.flags.asynchronous && self.ordering == Ordering::Paired;
-        if let Op::Write(extent) = start.op {
-            // A later resize to the old size would cut this off.
-            self.size_bytes = self.size_bytes.map(|size| size.max(extent.end_bytes()));
-        }
-        let first_id = self.next_id;
+        let kind = start.op.kind();
+        let mut entry = Entry {
+            id: start.id,
+            kind,
+            ranges: start.op.extents().to_vec(),
+            data: Vec::new(),
+            foreign_status: None,
+            changes_before: (self.started_changes == self.completed_changes)
+                .then_some(self.started_changes),
+            obstacle: None,
+        };
+        let mut size_bytes = size_of_val(&entry.ranges[..]) as u64;
         match (start.op, start.content) {
-            (Op::Write(extent), Content::Data(data)) if self.has_write_data => {
-                self.write_start(OpKind::Write, is_async, extent)?;
-                self.out.write_all(data)?;
+            (Op::Read(extent), _) if self.has_read_data => {
+                size_bytes += extent.length_bytes.min(limits::PAYLOAD_BYTES)
             }
-            (Op::Write(_), _) if self.has_write_data => {
-                return Err(wrong_image(start.id, "has no data"));
+            _ if !self.has_write_data => {}
+            (Op::Write(_), Content::Data(data)) => {
+                (entry.data, size_bytes) = (data.to_vec(), size_bytes + data.len() as u64)
             }
-            (Op::WriteZeroes { extent, .. }, _) if self.has_write_data => {
-                limits::check(extent.length_bytes, MOST_ZERO_BYTES, "zeros to write out")?;
-                for piece in extent.blocks(limits::PAYLOAD_BYTES) {
-                    self.write_start(OpKind::Write, is_async, piece)?;
-                    io::copy(&mut io::repeat(0).take(piece.length_bytes), &mut self.out)?;
-                }
+            (Op::Write(_), _) => return Err(wrong_image(start.id, "has no data")),
+            (Op::WriteZeroes { extent, .. }, _) => {
+                limits::check(extent.length_bytes, MOST_ZERO_BYTES, "zeros to write out")?
             }
-            (Op::Write(extent) | Op::WriteZeroes { extent, .. }, _) => {
-                self.write_start(OpKind::Write, is_async, extent)?;
-            }
-            (Op::Read(extent), _) => self.write_start(OpKind::Read, is_async, extent)?,
-            (Op::Flush, _) => self.write_start(OpKind::Flush, is_async, Extent::default())?,
-            (Op::Discard(ranges), _) => self.discard(ranges, is_async)?,
             (Op::Resize { size_bytes }, _) => {
-                if self.has_write_data && self.size_bytes != Some(size_bytes) {
-                    return Err(wrong_image(start.id, "resizes the disk"));
-                }
-                self.losses.note(Loss::Resize);
+                entry.obstacle =
+                    (self.size.size_bytes() != Some(size_bytes)).then_some("resizes the disk");
             }
+            _ => {}
         }
-        self.losses.count(Loss::WriteZeroes, matches!(start.op, Op::WriteZeroes { .. }));
+        self.started_changes += u64::from(kind.is_change());
+        self.losses.count(Loss::WriteZeroes, kind == OpKind::WriteZeroes);
+        self.losses.count(Loss::Resize, kind == OpKind::Resize);
         self.losses.count(Loss::Fua, start.flags.fua);
         self.losses.count(Loss::Queue, start.flags.queue != 0);
-        self.losses.count(
-            Loss::Own("requests marked as synchronous"),
-            is_async != start.flags.asynchronous,
-        );
-        if self.ordering != Ordering::StartsOnly {
-            return self.open.start(start.id, first_id..self.next_id).map(drop);
-        }
-        self.losses.note(Loss::Own("requests of unknown outcome, written as succeeding at once"));
-        (first_id..self.next_id).try_for_each(|id| self.write_complete(id, 0, 0, &[]))
+        self.losses.count(Loss::Own("requests marked as synchronous"), start.flags.asynchronous);
+        self.losses.count(Loss::Overlap, self.waiting.is_busy());
+        self.waiting.push(Some(start.id), entry, size_bytes)
     }
 
-    fn complete(&mut self, complete: &Complete<'_>, duration_ns: Option<u64>) -> Result<()> {
-        let Some(mut ids) = self.open.complete(complete.id) else {
-            self.losses.note(Loss::Completion);
-            return Ok(());
-        };
+    fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>) -> Result<()> {
         let is_change = complete.start.is_some_and(|start| start.op.is_change());
-        if is_short(complete) && is_change && self.has_write_data {
-            return Err(wrong_image(complete.id, "wrote only a part of its data"));
-        }
-        let foreign = complete.foreign_status.and_then(|code| i32::try_from(code).ok());
-        let code = foreign.filter(|&code| status_of(code) == complete.status);
-        let code = code.unwrap_or_else(|| code_of(complete.status));
-        let is_whole = complete
-            .extent()
-            .zip(complete.start)
-            .is_some_and(|(moved, start)| moved.length_bytes == start.length_bytes);
-        let data = match complete.content {
-            Content::Data(data) if is_whole => data,
-            Content::Data(_) => {
-                self.losses.note(Loss::Payload);
-                &[]
+        self.completed_changes += u64::from(is_change);
+        let mut has_lost_data = complete.content.form() == Payload::Data;
+        match self.waiting.waiting_for(complete.id) {
+            None => self.losses.note(Loss::Completion),
+            Some(entry) => {
+                entry.foreign_status = complete.foreign_status;
+                // Once it no longer races with a change, what it got could look like corruption.
+                if let (Content::Data(data), Ok(())) = (complete.content, complete.status)
+                    && entry.changes_before == Some(self.started_changes)
+                {
+                    (entry.data, has_lost_data) = (data.to_vec(), false);
+                }
             }
-            _ => &[],
-        };
-        self.losses.count(Loss::Own("short transfers written as whole ones"), is_short(complete));
+        }
+        self.losses.count(Loss::Payload, has_lost_data);
+        let is_partial = complete.status.is_err() || is_short(complete);
+        if !self.waiting.complete(event, complete) && is_change && is_partial && self.has_write_data
+        {
+            return Err(wrong_image(complete.id, "failed too long after it started"));
+        }
+        Ok(())
+    }
+
+    fn write_entry(&mut self, entry: &Entry, outcome: Option<Outcome>) -> Result<()> {
+        let status = outcome.map_or(Ok(()), |outcome| outcome.status);
+        if entry.kind == OpKind::Resize {
+            return entry
+                .obstacle
+                .filter(|_| status.is_ok())
+                .map_or(Ok(()), |cause| Err(wrong_image(entry.id, cause)));
+        }
+        let foreign = entry.foreign_status.and_then(|code| i32::try_from(code).ok());
+        let code =
+            foreign.filter(|&code| status_of(code) == status).unwrap_or_else(|| code_of(status));
+        let duration_ms = outcome.and_then(|outcome| outcome.duration_ns).unwrap_or(0) / 1_000_000;
+        let short_bytes = outcome.and_then(|outcome| outcome.short_bytes);
+        let mut extent = entry.ranges.first().copied().unwrap_or_default();
+        extent.length_bytes = short_bytes.unwrap_or(extent.length_bytes);
         self.losses.count(
-            Loss::Own("errors written as a disk I/O error"),
-            status_of(code) != complete.status,
+            Loss::Own("requests of unknown outcome, written as successes"),
+            outcome.is_none(),
         );
-        ids.try_for_each(|id| {
-            self.write_complete(id, code, duration_ns.unwrap_or(0) / 1_000_000, data)
-        })
+        self.losses.count(
+            Loss::Own("short transfers written as the part that moved"),
+            short_bytes.is_some(),
+        );
+        self.losses
+            .count(Loss::Own("errors written as a disk I/O error"), status_of(code) != status);
+        self.losses.count(
+            Loss::Own("failed changes, which VirtualBox replays like any other"),
+            status.is_err() && entry.kind.is_change(),
+        );
+        match entry.kind {
+            OpKind::Discard => self.write_discard(&entry.ranges)?,
+            OpKind::WriteZeroes if self.has_write_data => {
+                return extent.blocks(limits::PAYLOAD_BYTES).try_for_each(|piece| {
+                    self.write_start(OpKind::Write, piece)?;
+                    io::copy(&mut io::repeat(0).take(piece.length_bytes), &mut self.out)?;
+                    self.write_complete(code, duration_ms, &[])
+                });
+            }
+            OpKind::Write | OpKind::WriteZeroes => {
+                self.write_start(OpKind::Write, extent)?;
+                self.out.write_all(
+                    entry.data.get(..extent.length_bytes as usize).unwrap_or_default(),
+                )?;
+            }
+            kind => self.write_start(kind, extent)?,
+        }
+        self.write_complete(
+            code,
+            duration_ms,
+            if entry.kind == OpKind::Read { &entry.data } else { &[] },
+        )
+    }
+
+    fn write_ready(&mut self, is_at_end: bool) -> Result<()> {
+        while let Some((entry, outcome)) = self.waiting.pop(is_at_end) {
+            self.write_entry(&entry, outcome)?;
+        }
+        Ok(())
     }
 }
 
@@ -180,7 +240,7 @@ impl<W: Write> Sink for Exporter<W> {
         self.losses.count(times, event.time_ns.is_some());
         match &event.body {
             Body::Start(start) => self.start(start)?,
-            Body::Complete(complete) => self.complete(complete, event.duration_ns())?,
+            Body::Complete(complete) => self.complete(event, complete)?,
             Body::Gap(_) if self.has_write_data => {
                 return Err(Error::refused(format_args!(
                     "events were lost at event {}, so VDIOLOG would give a wrong image; --payloads none exports the requests alone",
@@ -190,10 +250,12 @@ impl<W: Write> Sink for Exporter<W> {
             Body::Gap(_) => self.losses.note(Loss::Gap),
             _ => self.losses.note(Loss::OtherEvent),
         }
-        Ok(())
+        self.size.observe(event);
+        self.write_ready(false)
     }
 
     fn finish(&mut self) -> Result<Vec<String>> {
+        self.write_ready(true)?;
         self.out.flush()?;
         Ok(self.losses.warnings())
     }

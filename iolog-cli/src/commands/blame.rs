@@ -74,7 +74,10 @@ fn print(out: &mut dyn Write, touch: &Touch) -> io::Result<()> {
                 false => writeln!(out, "flush #{}", at.id),
             }
         }
-        (None, Some(_)) => writeln!(out, "; not durable"),
+        (None, Some(_)) => match touch.failed_flush {
+            Some(id) => writeln!(out, "; not durable, because flush #{id} failed"),
+            None => writeln!(out, "; not durable"),
+        },
         (None, None) if touch.request.op.is_change() => writeln!(out, "; durability unknown"),
         (None, None) => writeln!(out),
     }

@@ -50,7 +50,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
                 out,
                 &json!({
                     "sound": health.is_sound(), "format": format, "events": health.events, "gaps": health.gaps,
-                    "end": end, "damage": damage,
+                    "end": end, "damage": damage, "doubts": health.doubts,
                 }),
             );
         }

@@ -55,7 +55,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         filter = filter.scan(&mut trace, arguments.window.window())?;
         trace = if trace.can_reopen() { trace.reopen()? } else { arguments.log.open()? };
     }
-    let conversion = Conversion::default().window(arguments.window.window());
+    let conversion = Conversion::default().window(arguments.window.window()).ending_strictly();
     let warnings = conversion.run(&mut trace, |header| match arguments.json {
         true => filter.before(Format::Jsonl.writer(console::stdout(), header)?, header),
         false => filter.before(Box::new(Listing::new(console::stdout())), header),

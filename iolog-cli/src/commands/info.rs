@@ -70,6 +70,7 @@ fn as_json(format: Format, header: &Header, inventory: &Inventory) -> Value {
         "reads_with_payload": inventory.reads_with_payload,
         "highest_byte": inventory.highest_byte,
         "gaps": inventory.gaps,
+        "doubts": inventory.doubts,
         "mark_count": inventory.marks,
         "marks": Value::from_iter(marks),
         "end": end_name(inventory.end),
@@ -129,6 +130,7 @@ fn print(
     row(out, "failed", or_unknown(inventory.unfinished.map(|_| inventory.failed.to_string())))?;
     row(out, "unfinished", or_unknown(inventory.unfinished.map(|count| count.to_string())))?;
     row(out, "gaps", inventory.gaps)?;
+    row(out, "doubts", inventory.doubts.len())?;
     row(out, "marks", inventory.marks)?;
     for (event, name) in inventory.first_marks.iter().take(MARKS_SHOWN) {
         row(out, "", format_args!("{name} (event {event})"))?;

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use iolog::Result;
-use iolog_analysis::Lint;
+use iolog::internal::caution_about_flushes;
+use iolog::{Result, Source};
+use iolog_analysis::{FindingKind, Lint};
 use iolog_formats::internal::{Plain, write_json};
 
 use super::{Status, analyse};
@@ -28,7 +29,15 @@ pub(crate) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let most_each = arguments.max_findings.unwrap_or(if arguments.json { 1000 } else { 20 });
     let window = arguments.window.window();
-    let lint = analyse(&mut arguments.log.open()?, |trace| Lint::of(trace, window, most_each))?;
+    let mut trace = arguments.log.open()?;
+    let lint = analyse(&mut trace, |trace| Lint::of(trace, window, most_each))?;
+    if lint
+        .counts
+        .iter()
+        .any(|sort| matches!(sort.kind, FindingKind::NeverFlushed | FindingKind::FlushMissesWrite))
+    {
+        console::warn_all(caution_about_flushes(trace.header()).as_slice());
+    }
     console::report(|out| if arguments.json { write_json(out, &lint) } else { print(out, &lint) })?;
     Ok(Status::finding_if(lint.errors > 0))
 }
@@ -55,6 +64,7 @@ fn print(out: &mut dyn Write, lint: &Lint) -> io::Result<()> {
     if lint.gaps > 0 {
         row(out, "gaps", format_args!("{}; nothing is concluded across one", lint.gaps))?;
     }
+    lint.doubts.iter().try_for_each(|doubt| row(out, "doubt", doubt))?;
     if lint.crowded_requests > 0 {
         let count = lint.crowded_requests;
         row(out, "crowded", format_args!("{count} requests have more races than were examined"))?;

@@ -66,10 +66,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     );
     drop(bar);
     let Shrunk { log, original_requests, requests, tries, was_stopped, warnings, .. } = shrunk?;
-    let losses = Conversion::default()
+    let mut losses = Conversion::default()
         .run(&mut Reader::new(&log[..])?, |header| format.writer(&mut output, header))?;
     output.keep()?;
-    console::warn_all(&[trace.take_warnings(), warnings, losses].concat());
+    // The result has the input's doubts, which are told of once, with its name.
+    let told = trace.take_warnings();
+    losses.retain(|loss| !told.iter().any(|warning| warning.ends_with(loss)));
+    console::warn_all(&[told, warnings, losses].concat());
     console::report(|out| match arguments.json {
         true => write_json(
             out,

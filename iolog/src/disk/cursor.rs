@@ -8,11 +8,11 @@ use crate::Flags;
 /// Lets code that expects `Read + Write + Seek` use a [`Disk`].
 ///
 /// Each call is one request, and `flush` is a flush of the disk. As on a block device, reads and
-/// writes stop at the end.
+/// writes stop at the end. For code that was written for a file, use a [`FileCursor`](super::FileCursor).
 #[derive(Debug)]
 pub struct DiskCursor<D> {
-    disk: D,
-    position_bytes: u64,
+    pub(super) disk: D,
+    pub(super) position_bytes: u64,
 }
 
 impl<D: Disk> DiskCursor<D> {

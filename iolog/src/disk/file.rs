@@ -32,8 +32,8 @@ impl FileOptions {
         Self { exclusive, ..self }
     }
 
-    /// Goes past the page cache. Buffers, offsets and lengths must then be multiples of
-    /// [`FileDisk::alignment_bytes`]. Linux only.
+    /// Goes past the page cache. The buffer, offset and length of a write must then be multiples of
+    /// [`FileDisk::alignment_bytes`], and a read for which they are not is slower. Linux only.
     pub fn direct(self, direct: bool) -> Self {
         Self { direct, ..self }
     }
@@ -206,6 +206,29 @@ impl FileDisk {
         })
     }
 
+    /// Reads the whole units that hold the bytes. The file's last unit may be short.
+    #[cold]
+    fn read_unaligned(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let alignment = self.alignment_bytes as usize;
+        let lead = offset_bytes as usize % alignment;
+        let length = (lead + buffer.len()).next_multiple_of(alignment);
+        let mut space = vec![0; length + alignment];
+        let start = space.as_ptr().align_offset(alignment);
+        let (units, mut filled) = (&mut space[start..start + length], 0);
+        while filled < lead + buffer.len() {
+            match sys::read_at(
+                &self.file,
+                &mut units[filled..],
+                offset_bytes - lead as u64 + filled as u64,
+            )? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => filled += count,
+            }
+        }
+        buffer.copy_from_slice(&units[lead..lead + buffer.len()]);
+        Ok(())
+    }
+
     fn settle(&self, flags: Flags) -> io::Result<()> {
         if flags.fua { self.file.sync_data() } else { Ok(()) }
     }
@@ -219,6 +242,10 @@ impl Disk for FileDisk {
 
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8], _: Flags) -> io::Result<()> {
         extent_of(offset_bytes, buffer).check_on_disk(self.size_bytes())?;
+        let low_bits = offset_bytes as usize | buffer.len() | buffer.as_ptr().addr();
+        if low_bits & (self.alignment_bytes as usize - 1) != 0 {
+            return self.read_unaligned(offset_bytes, buffer);
+        }
         sys::read_exact_at(&self.file, offset_bytes, buffer)
     }
 

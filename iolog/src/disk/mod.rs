@@ -2,6 +2,7 @@
 
 mod cursor;
 mod file;
+mod file_cursor;
 mod logged;
 mod mem;
 mod stream;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use cursor::DiskCursor;
 pub use file::{FileDisk, FileOptions};
+pub use file_cursor::FileCursor;
 pub use logged::Logged;
 pub use mem::MemDisk;
 pub use stream::StreamDisk;
@@ -97,8 +99,9 @@ forward_disk!(&D, Box<D>, Arc<D>);
 /// Zeros are written in pieces of this size.
 const ZEROS_BYTES: u64 = 1 << 20;
 
+/// Whether every byte is 0.
 #[inline]
-pub(crate) fn is_zero(bytes: &[u8]) -> bool {
+pub fn is_zero(bytes: &[u8]) -> bool {
     // The inner fold has no early exit, which lets it compile to vector code.
     bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |seen, byte| seen | byte) == 0)
 }

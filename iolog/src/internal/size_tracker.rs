@@ -2,56 +2,145 @@
 
 use std::collections::BTreeMap;
 
-use crate::Extent;
+use crate::{Body, Complete, Event, Extent, Header, Op, Ordering};
 
-/// Far more writes than are ever open around one resize.
-const MOST_ENDS: usize = 4096;
-
-/// The size that resizes and extending writes leave when they are applied in start order, whatever
-/// the order in which it hears of them.
+/// The size that resizes and extending writes leave when they are applied in start order.
+///
+/// One that failed does nothing, a short write reaches as far as it got, and one that is still open
+/// counts as applied whole.
 #[derive(Clone, Debug)]
 pub struct SizeTracker {
-    /// The last resize's start event and size, or the first size.
-    set: (Option<u64>, Option<u64>),
-    /// By start event, the ends of writes since then that no later write has reached. A resize that
-    /// is heard of late can make any of them the highest.
-    ends: BTreeMap<u64, u64>,
+    has_completions: bool,
+    /// The size before the first open step.
+    settled_bytes: Option<u64>,
+    /// By start number. Neighbours that have both ended are joined, so open requests bound these.
+    steps: BTreeMap<u64, Step>,
+    resize_count: usize,
+}
+
+/// Sets the size, if it says to what, and then makes it at least `least_bytes`.
+#[derive(Clone, Copy, Debug, Default)]
+struct Step {
+    set_bytes: Option<u64>,
+    least_bytes: u64,
+    /// Where the request begins, for as long as it is open.
+    open_at_bytes: Option<u64>,
+}
+
+impl Step {
+    fn apply(&self, size_bytes: Option<u64>) -> Option<u64> {
+        Some(self.set_bytes.or(size_bytes)?.max(self.least_bytes))
+    }
+
+    fn then(self, next: Self) -> Self {
+        match next.set_bytes {
+            Some(_) => next,
+            None => Self { least_bytes: self.least_bytes.max(next.least_bytes), ..self },
+        }
+    }
 }
 
 impl SizeTracker {
-    pub fn new(size_bytes: Option<u64>) -> Self {
-        Self { set: (None, size_bytes), ends: BTreeMap::new() }
-    }
-
-    pub fn resize(&mut self, start_number: u64, size_bytes: u64) {
-        if Some(start_number) > self.set.0 {
-            self.set = (Some(start_number), Some(size_bytes));
-            self.ends = self.ends.split_off(&start_number);
+    pub fn new(header: &Header) -> Self {
+        Self {
+            has_completions: header.ordering != Ordering::StartsOnly,
+            settled_bytes: header.disk_size_bytes,
+            steps: BTreeMap::new(),
+            resize_count: 0,
         }
     }
 
-    pub fn write(&mut self, start_number: u64, extent: Extent) {
-        let end_bytes = extent.end_bytes();
-        let is_reached =
-            self.ends.range(start_number..).next().is_some_and(|later| *later.1 >= end_bytes);
-        if extent.is_empty() || is_reached || Some(start_number) < self.set.0 {
-            return;
+    #[inline]
+    pub fn observe(&mut self, event: &Event<'_>) {
+        match &event.body {
+            Body::Start(start) => self.start(event.number, &start.op),
+            Body::Complete(complete @ Complete { start: Some(start), .. }) => {
+                self.complete(start.number, complete);
+            }
+            _ => {}
         }
-        while let Some((&earlier, _)) =
-            self.ends.range(..start_number).next_back().filter(|earlier| *earlier.1 <= end_bytes)
-        {
-            self.ends.remove(&earlier);
+    }
+
+    /// `number` must be higher for each start.
+    #[inline]
+    pub fn start(&mut self, number: u64, op: &Op<'_>) {
+        let step = match *op {
+            Op::Resize { size_bytes } => {
+                Step { set_bytes: Some(size_bytes), least_bytes: 0, open_at_bytes: Some(0) }
+            }
+            Op::Write(extent) if self.may_grow(extent) => Step {
+                set_bytes: None,
+                least_bytes: extent.end_bytes(),
+                open_at_bytes: Some(extent.offset_bytes),
+            },
+            _ => return,
+        };
+        if self.has_completions {
+            self.insert(number, step);
+        } else {
+            self.settled_bytes = step.apply(self.settled_bytes);
         }
-        self.ends.insert(start_number, end_bytes);
-        if self.ends.len() > MOST_ENDS
-            && let Some(&second) = self.ends.keys().nth(1)
-        {
-            self.ends.remove(&second);
+    }
+
+    #[inline]
+    fn may_grow(&self, write: Extent) -> bool {
+        let is_past_end = self.settled_bytes.is_some_and(|size_bytes| !write.fits(size_bytes));
+        !write.is_empty() && (is_past_end || self.resize_count > 0)
+    }
+
+    /// `number` is the one that its start was given.
+    #[inline]
+    pub fn complete(&mut self, number: u64, complete: &Complete<'_>) {
+        if self.steps.get(&number).is_some_and(|step| step.open_at_bytes.is_some()) {
+            self.end(number, complete);
         }
+    }
+
+    fn end(&mut self, number: u64, complete: &Complete<'_>) {
+        let mut step = self.remove(number);
+        match (complete.status, step.open_at_bytes.take().zip(complete.transferred_bytes)) {
+            (Err(_), _) => step = Step::default(),
+            (_, Some((_, 0))) => step.least_bytes = 0,
+            (_, Some((at_bytes, moved_bytes))) => {
+                step.least_bytes = step.least_bytes.min(at_bytes.saturating_add(moved_bytes));
+            }
+            _ => {}
+        }
+        let if_ended = |(&at, step): (&u64, &Step)| step.open_at_bytes.is_none().then_some(at);
+        if let Some(next) = self.steps.range(number..).next().and_then(if_ended) {
+            step = step.then(self.remove(next));
+        }
+        match self.steps.range(..number).next_back().map(if_ended) {
+            None => self.settled_bytes = step.apply(self.settled_bytes),
+            Some(None) => self.insert(number, step),
+            Some(Some(previous)) => {
+                let step = self.remove(previous).then(step);
+                self.insert(number, step);
+            }
+        }
+    }
+
+    fn insert(&mut self, number: u64, step: Step) {
+        self.resize_count += usize::from(step.set_bytes.is_some());
+        self.steps.insert(number, step);
+    }
+
+    fn remove(&mut self, number: u64) -> Step {
+        let step = self.steps.remove(&number).unwrap_or_default();
+        self.resize_count -= usize::from(step.set_bytes.is_some());
+        step
     }
 
     /// `None` while the log has not told it.
     pub fn size_bytes(&self) -> Option<u64> {
-        Some(self.set.1?.max(self.ends.first_key_value().map_or(0, |first| *first.1)))
+        let mut all = Step::default();
+        // From the back, since nothing before the last resize matters.
+        for step in self.steps.values().rev() {
+            all = step.then(all);
+            if all.set_bytes.is_some() {
+                break;
+            }
+        }
+        all.apply(self.settled_bytes)
     }
 }

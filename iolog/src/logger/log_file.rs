@@ -72,11 +72,8 @@ impl LogFile {
             return Ok(());
         }
         let mut synced = self.file.sync_data();
-        if !self.name_is_durable.load(Ordering::Acquire)
-            // Not every platform can open a folder, and a folder need not be readable.
-            && let Some(folder) = self.path.parent().and_then(|folder| File::open(folder).ok())
-        {
-            synced = synced.and_then(|()| folder.sync_all());
+        if !self.name_is_durable.load(Ordering::Acquire) {
+            synced = synced.and_then(|()| crate::internal::sync_folder_of(&self.path));
             self.name_is_durable.store(synced.is_ok(), Ordering::Release);
         }
         synced.map_err(|error| Error::from(error).at(self.path.display()))

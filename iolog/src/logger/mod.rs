@@ -23,10 +23,9 @@ use request::Staging;
 pub use request::{Buffer, Completion, Request, Token};
 use shared::Shared;
 
-use crate::carried::Change;
 use crate::native::Stored;
 use crate::{
-    Body, Complete, Content, Context, Errno, Error, Event, Exit, Extent, Frame, Header, Mode, Op,
+    Body, Complete, Content, Context, Errno, Error, Event, Exit, Extent, Frame, Header, Mode,
     OpKind, Payload, Registers, Result, Stack, Start, limits,
 };
 
@@ -142,10 +141,7 @@ impl Logger {
         registers: Registers<'_>,
     ) -> Token {
         let (shared, Request { op, flags, data }) = (&self.0.shared, &request);
-        let offset_bytes = match op {
-            Op::Resize { size_bytes } => *size_bytes,
-            op => op.extents().first().map_or(0, |extent| extent.offset_bytes),
-        };
+        let offset_bytes = op.extents().first().map_or(0, |extent| extent.offset_bytes);
         let extent = Extent::new(offset_bytes, op.length_bytes());
         let valid = op.validate();
         let mut staging = Staging::default();
@@ -164,6 +160,9 @@ impl Logger {
             has_room.then(|| {
                 state.last_id += 1;
                 state.open_requests += 1;
+                if let Some(size) = &mut state.size {
+                    size.start(state.last_id, op);
+                }
                 let start = Start::new(state.last_id, *op, *flags, Content::None);
                 state.frame.start(Some(time_ns), &Start { stack, registers, ..start }, payload);
                 state.last_id
@@ -224,8 +223,8 @@ impl Logger {
             }
             state.open_requests = state.open_requests.saturating_sub(1);
             state.frame.complete(Some(time_ns), &complete, payload);
-            if token.op == OpKind::Resize && complete.status.is_ok() {
-                state.frame.changes.push(Change::Resized { size_bytes: token.extent.offset_bytes });
+            if let Some(size) = &mut state.size {
+                size.complete(complete.id, &complete);
             }
             Some(())
         });
@@ -292,8 +291,14 @@ impl Logger {
         self.0.shared.lose(&mut self.0.shared.state(), lost_events);
     }
 
+    /// Logs a reason why the log may not be the whole truth, which every reader passes on as a
+    /// warning. Text past [the limit](limits::DOUBT_BYTES) is left out.
+    pub fn doubt(&self, text: &str) {
+        self.record(Body::Doubt(limits::fit_doubt(text)));
+    }
+
     fn record(&self, body: Body<'_>) {
-        // Later requests name a context or a stack, so it is kept even without room.
+        // Later requests name a context or a stack, so those are kept even without room, as doubts are.
         let needs_room = matches!(body, Body::Mark(_));
         self.0.shared.log(|state, time_ns, has_room| {
             (has_room || !needs_room).then_some(())?;

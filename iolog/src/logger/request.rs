@@ -210,7 +210,7 @@ pub struct Token {
     pub(super) op: crate::OpKind,
     /// `None` when the start was lost.
     pub(super) id: Option<std::num::NonZeroU64>,
-    /// For a resize, the empty extent at the new end.
+
     pub(super) extent: Extent,
 }
 

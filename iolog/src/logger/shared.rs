@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use super::output::Output;
 use super::ring::Ring;
 use super::{LoggerBuilder, WhenFull};
+use crate::carried::Change;
+use crate::internal::SizeTracker;
 use crate::native::FrameBuilder;
-use crate::{Body, Error, ErrorKind, Event, Gap, Mode, Result};
+use crate::{Body, Error, ErrorKind, Event, Gap, Header, Mode, Result, limits};
 
 /// Half of the promised 100 ms, which leaves the other half for the write.
 const BACKGROUND_INTERVAL: Duration = Duration::from_millis(50);
@@ -41,7 +43,10 @@ pub(super) struct State {
     pub(super) last_context_id: u32,
     pub(super) open_requests: u64,
     pub(super) disk_size_bytes: Option<u64>,
+    /// Only where later frames can come to stand alone, under a header of their own.
+    pub(super) size: Option<SizeTracker>,
     pub(super) error: Option<Error>,
+    is_error_logged: bool,
     pub(super) last_save: Option<PathBuf>,
     /// Nothing more can be logged: the output has failed or been closed.
     stopped: bool,
@@ -69,6 +74,14 @@ impl State {
         self.error.get_or_insert(error);
     }
 
+    /// Notes in the frame what size it leaves.
+    #[inline(always)]
+    fn note_size(&mut self) {
+        if let Some(size_bytes) = self.size.as_ref().and_then(SizeTracker::size_bytes) {
+            self.frame.changes.push(Change::Resized { size_bytes });
+        }
+    }
+
     #[cold]
     fn stop(&mut self, error: Error) {
         self.keep_error(error);
@@ -85,8 +98,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Shared {
     pub(super) fn new(output: Output, settings: LoggerBuilder) -> Self {
-        let state = State { disk_size_bytes: settings.header.disk_size_bytes, ..State::default() };
         let mode = settings.header.mode.unwrap_or_default();
+        let can_lose_beginning = mode == Mode::Ring || settings.rotation.is_some();
+        let size = can_lose_beginning.then(|| SizeTracker::new(&settings.header));
+        let state =
+            State { disk_size_bytes: settings.header.disk_size_bytes, size, ..State::default() };
         let segment_bytes = settings
             .rotation
             .and_then(|limits| limits.segment_bytes.try_into().ok())
@@ -200,11 +216,13 @@ impl Shared {
             Mode::Direct => self.write_directly(state),
             Mode::Ring => {
                 state.frames_passed += 1;
+                state.note_size();
                 let frame = std::mem::take(&mut state.frame);
                 state.frame = state.ring.push(frame, self.settings.buffer_bytes);
             }
             Mode::Memory | Mode::Background => {
                 state.frames_passed += 1;
+                state.note_size();
                 let spare = state.spare.pop().unwrap_or_default();
                 state.ready_bytes += state.frame.size_bytes();
                 let frame = std::mem::replace(&mut state.frame, spare);
@@ -219,6 +237,7 @@ impl Shared {
     #[inline(always)]
     fn write_directly(&self, state: &mut State) {
         state.frames_passed += 1;
+        state.note_size();
         lock(&self.output).write(&state.frame).unwrap_or_else(|error| state.stop(error));
         state.frame.clear();
     }
@@ -287,6 +306,8 @@ impl Shared {
                 Ok(taken) => state.disk_size_bytes = taken.then_some(size_bytes),
                 Err(error) => state.stop(error),
             }
+            let header = Header { disk_size_bytes: Some(size_bytes), ..Header::default() };
+            state.size.iter_mut().for_each(|size| *size = SizeTracker::new(&header));
         }
     }
 
@@ -305,9 +326,25 @@ impl Shared {
         }
     }
 
+    /// Whoever reads the log later did not see the error that its writer was given.
+    fn log_error(&self) {
+        let state = &mut *self.state();
+        if let Some(error) = &state.error
+            && !state.stopped
+            && !std::mem::replace(&mut state.is_error_logged, true)
+        {
+            let text = format!("the logger reported: {error}");
+            let doubt = Event::new(Some(self.now_ns()), Body::Doubt(limits::fit_doubt(&text)));
+            self.log_gap(state);
+            state.frame.push(&doubt).unwrap_or_else(|error| state.keep_error(error));
+            self.pass_frame(state);
+        }
+    }
+
     /// Writes and syncs all that has been logged, and with `close` ends the log.
     pub(super) fn commit(&self, close: bool) -> Result<()> {
         let _committing = lock(&self.committing);
+        self.log_error();
         let (mut state, mut output) = self.lock_both();
         let mut outcome = Ok(());
         if !state.closed {

@@ -221,9 +221,15 @@ fn take_record<'a>(
             };
             Body::Exit(Exit::new(pid, status))
         }
+        // The first release let programs store any bytes under this type.
+        tags::DOUBT if let Some(text) = doubt_text(data) => Body::Doubt(text),
         _ if record_type % 2 == 0 => Body::Unknown(Unknown::new(record_type, data)),
         _ => return Err(needs_later_release(format_args!("record type {record_type}"))),
     })
+}
+
+pub(super) fn doubt_text(data: &[u8]) -> Option<&str> {
+    str::from_utf8(data).ok().filter(|text| text.len() as u64 <= limits::DOUBT_BYTES)
 }
 
 #[inline]

@@ -116,6 +116,7 @@ impl FrameBuilder {
                 };
                 self.record(time_ns, tags::EXIT, &numbers(&[exit.pid.into(), how, value.into()]));
             }
+            Body::Doubt(text) => self.record(time_ns, tags::DOUBT, text.as_bytes()),
             Body::Unknown(unknown) => self.record(time_ns, unknown.record_type, unknown.data),
         }
         self.changes.extend(Change::of(&event.body));

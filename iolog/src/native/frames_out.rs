@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, Write};
 use super::frame::{self, FrameHead};
 use super::index::Index;
 use super::{FrameBuilder, file_header, section};
+use crate::carried::Change;
 use crate::{Compression, Header, Result};
 
 /// One log that is being written. The caller keeps the stream.
@@ -71,6 +72,11 @@ impl FramesOut {
             ..self.template
         };
         self.index.add_frame(self.written_bytes, &frame.summary);
+        for change in &frame.changes {
+            if let Change::Doubt(text) = change {
+                self.index.doubts.add(text);
+            }
+        }
         self.write_sections(out, head, &frame.events, &frame.payloads)
     }
 

@@ -1,6 +1,8 @@
-//! The closing record: totals, and an index that stays small however long the log is.
+//! The closing record: totals, doubts, and an index that stays small however long the log is.
 
+use super::decode::doubt_text;
 use super::varint;
+use crate::doubts::Doubts;
 use crate::{Error, Point, Result};
 
 /// When the index has this many spans, neighbours are merged in pairs.
@@ -56,6 +58,8 @@ impl Span {
 #[derive(Debug, Default)]
 pub(super) struct Index {
     pub(super) totals: Totals,
+    /// Repeated here for a reader that stops before them.
+    pub(super) doubts: Doubts,
     spans: Vec<Span>,
     halvings: u32,
 }
@@ -115,6 +119,12 @@ impl Index {
             [span.file_offset_bytes, span.first_event, span.latest_time_ns, span.mark_filter]
         });
         counts.into_iter().chain(spans).for_each(|value| varint::put(&mut bytes, value));
+        for text in self.doubts.texts().iter().filter(|text| !text.is_empty()) {
+            varint::put(&mut bytes, text.len() as u64);
+            bytes.extend_from_slice(text.as_bytes());
+        }
+        // An empty text ends the list, so that a later release can add more after it.
+        bytes.extend((!self.doubts.texts().is_empty()).then_some(0));
         bytes
     }
 
@@ -140,7 +150,12 @@ impl Index {
             }
             spans.push(span);
         }
-        Ok(Self { totals, spans, halvings: 0 })
+        let mut doubts = Doubts::default();
+        while let Ok(length_bytes @ 1..) = varint::take(&mut bytes) {
+            doubt_text(varint::take_bytes(&mut bytes, length_bytes)?)
+                .inspect(|text| doubts.add(text));
+        }
+        Ok(Self { totals, doubts, spans, halvings: 0 })
     }
 }
 

@@ -100,7 +100,8 @@ impl<R: Read + Seek> Reader<R> {
         for (file_offset_bytes, events) in spans {
             self.frames.seek(file_offset_bytes)?;
             (self.cursor, self.state) = (Cursor::default(), State::Reading);
-            self.sequencer = Sequencer::new(&self.header);
+            let earlier = std::mem::replace(&mut self.sequencer, Sequencer::new(&self.header));
+            self.sequencer.doubts = earlier.doubts;
             if events.start > 0 {
                 self.sequencer.skip_to(events.start);
             }
@@ -275,8 +276,25 @@ impl<R: Read> Source for Reader<R> {
         if let State::Ended(end) = self.state { Some(end) } else { None }
     }
 
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.sequencer.take_warnings()
+    }
+
+    fn doubts(&self) -> &[String] {
+        self.sequencer.doubts()
+    }
+
     fn skip_payloads(&mut self) {
         self.wants_payloads = false;
+    }
+
+    fn stop_early(&mut self) -> Result<()> {
+        if self.end().is_none()
+            && let Some(index) = self.frames.index()?
+        {
+            index.doubts.texts().iter().for_each(|text| self.sequencer.doubts.add(text));
+        }
+        Ok(())
     }
 }
 

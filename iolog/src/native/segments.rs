@@ -158,4 +158,21 @@ impl Source for Segments {
         self.wants_payloads = false;
         self.reader.skip_payloads();
     }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.sequencer.take_warnings()
+    }
+
+    fn doubts(&self) -> &[String] {
+        self.sequencer.doubts()
+    }
+
+    fn stop_early(&mut self) -> Result<()> {
+        // A running logger may have removed a segment by now, and the newer ones repeat its doubts.
+        for mut later in self.files[self.index..].iter().flat_map(|file| Reader::open(&file.1)) {
+            later.stop_early()?;
+            later.doubts().iter().for_each(|text| self.sequencer.doubts.add(text));
+        }
+        Ok(())
+    }
 }

@@ -48,6 +48,7 @@ pub(super) const MARK: u64 = 2;
 pub(super) const CONTEXT: u64 = 4;
 pub(super) const EXIT: u64 = 6;
 pub(super) const STACK: u64 = 8;
+pub(super) const DOUBT: u64 = 10;
 
 pub(super) const EXIT_UNKNOWN: u64 = 0;
 pub(super) const EXIT_CODE: u64 = 1;

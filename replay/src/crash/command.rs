@@ -1,7 +1,6 @@
 //! Checks each image with a command.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use iolog::internal::sparse;
 use iolog::{Disk, Error, Extent, FileDisk, Flags, Result, Source, named};
 
 use super::image::{Crash, Overlay};
-use super::judge::{Fault, Verdict};
+use super::judge::{Fault, Verdict, gist};
 use super::layer::Layer;
 use super::{CrashTest, Report};
 use crate::process::{self, Ending};
@@ -96,7 +95,8 @@ fn run(
         Some((ending, printed)) => {
             let from = printed.ceil_char_boundary(printed.len().saturating_sub(KEPT_OUTPUT_BYTES));
             let (reason, output) = (ending.to_string(), printed[from..].to_owned());
-            Verdict::Failed(Arc::new(Fault { kind: reason.clone(), reason, output }))
+            let gist = gist(&reason, &printed.replace(&state, ""));
+            Verdict::Failed(Arc::new(Fault { gist, reason, output }))
         }
     })
 }
@@ -113,8 +113,7 @@ struct Courier<'a> {
 
 impl Courier<'_> {
     fn deliver(&self, layer: Layer, user: User<'_>) -> Result<Verdict> {
-        let private = Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("iolog-").permissions(private).tempdir()?;
+        let folder = process::private_folder()?;
         let path: PathBuf = folder.path().join(FILE_NAME);
         let is_auto = self.delivery == Delivery::Auto;
         if self.delivery == Delivery::Reflink || (is_auto && !self.cannot_reflink.load(Relaxed)) {

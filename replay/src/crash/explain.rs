@@ -15,6 +15,8 @@ use super::settings::Tear;
 
 /// Shrinking is slow, and a longer list helps nobody.
 const MOST_CAUSES: usize = 20;
+/// Past that, a state is still listed if the checker says something new of it.
+const MOST_VERDICTS: usize = 100;
 /// The most tries that go into narrowing one request, or into dropping orders.
 const MOST_DETAIL_TRIES: usize = 64;
 
@@ -38,7 +40,7 @@ fn shapes(case: &Case) -> BTreeSet<Shape> {
 }
 
 struct Group {
-    kind: String,
+    gist: u64,
     depth: u32,
     shapes: BTreeSet<Shape>,
     cause: Cause,
@@ -55,11 +57,12 @@ impl Causes {
         tear: Tear,
         judge: &mut Judge<'_>,
     ) -> Result<()> {
-        let (kind, depth, lost) = (fault.kind.clone(), case.depth(), shapes(case));
+        let (gist, depth, lost) = (fault.gist, case.depth(), shapes(case));
         let mut trial = Trial { case: Arc::clone(case), fault, judge };
-        let has_room = self.0.len() < MOST_CAUSES;
+        let is_new = self.0.iter().all(|group| group.gist != gist);
+        let has_room = self.0.len() < if is_new { MOST_VERDICTS } else { MOST_CAUSES };
         let mut kin: Vec<_> =
-            self.0.iter_mut().filter(|group| group.kind == kind && group.depth == depth).collect();
+            self.0.iter_mut().filter(|group| group.gist == gist && group.depth == depth).collect();
         for group in kin.iter_mut().filter(|group| group.shapes.is_subset(&lost)) {
             let mut others = damaged(case);
             others.retain(|&item| !group.shapes.contains(&shape_of(&case.scene.items[item])));
@@ -72,9 +75,14 @@ impl Causes {
             return Ok(());
         }
         trial.fewest_requests()?;
-        let shapes = shapes(&trial.case);
-        if let Some(group) = kin.iter_mut().find(|group| group.shapes == shapes) {
-            group.cause.states += 1;
+        let mut joins = |case: &Case| {
+            let shapes = shapes(case);
+            kin.iter_mut()
+                .find(|group| group.shapes == shapes)
+                .map(|group| group.cause.states += 1)
+                .is_some()
+        };
+        if joins(&trial.case) {
             return Ok(());
         }
         trial.fewest_orders()?;
@@ -83,7 +91,10 @@ impl Causes {
         }
         // A simpler tear can make another loss needless.
         trial.fewest_requests()?;
-        self.0.push(Group { kind, depth, shapes, cause: Cause::new(trial.case, &trial.fault) });
+        if !joins(&trial.case) {
+            let shapes = shapes(&trial.case);
+            self.0.push(Group { gist, depth, shapes, cause: Cause::new(trial.case, &trial.fault) });
+        }
         Ok(())
     }
 
@@ -106,7 +117,7 @@ impl Trial<'_, '_> {
         change(&mut state);
         let case = Arc::new(self.case.with(state));
         match self.judge.verdict(&case)? {
-            Verdict::Failed(fault) if fault.kind == self.fault.kind => {
+            Verdict::Failed(fault) if fault.gist == self.fault.gist => {
                 (self.case, self.fault) = (case, fault);
                 Ok(true)
             }

@@ -46,6 +46,11 @@ impl Item {
             || (self.started == other.started && self.size_bytes().is_some() && other.is_paint())
     }
 
+    /// For a dormant growth that can never wake, and must not hold up a resize for good.
+    pub(super) fn cancel_growth(&mut self) {
+        self.effect = Effect::Paint { extents: Vec::new(), bytes: None };
+    }
+
     pub(super) fn is_paint(&self) -> bool {
         matches!(self.effect, Effect::Paint { .. })
     }

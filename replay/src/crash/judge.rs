@@ -1,6 +1,6 @@
 //! Runs the checker, and remembers what it said.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -12,10 +12,30 @@ use super::settings::Settings;
 
 /// Why a checker turned an image down.
 pub(super) struct Fault {
-    /// Faults of different kinds never count as having one cause.
-    pub(super) kind: String,
+    /// Faults count as having one cause only if this is the same.
+    pub(super) gist: u64,
     pub(super) reason: String,
     pub(super) output: String,
+}
+
+/// A digest of how a checker ended and of the distinct lines that it said, without the numbers,
+/// hashes and temporary names that one bug changes from state to state.
+pub(super) fn gist(ending: &str, said: &str) -> u64 {
+    let temporary = std::env::temp_dir().display().to_string();
+    let is_number = |word: &&str| {
+        word.contains(char::is_numeric)
+            || (word.len() >= 4 && word.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    };
+    let lines: BTreeSet<Vec<_>> = said
+        .lines()
+        .map(|line| {
+            let phrases = line.split_whitespace().filter(|phrase| !phrase.contains(&temporary));
+            let words = phrases.flat_map(|phrase| phrase.split(|c: char| !c.is_alphanumeric()));
+            words.filter(|word| !word.is_empty() && !is_number(word)).collect()
+        })
+        .filter(|words: &Vec<_>| !words.is_empty())
+        .collect();
+    iolog::digest(format!("{ending}{lines:?}").as_bytes())
 }
 
 #[derive(Clone)]
@@ -38,10 +58,7 @@ impl Verdict {
                 format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or("no message"))
             }
         };
-        // One bug gives other numbers in each state.
-        let kind =
-            reason.lines().take(1).flat_map(str::chars).filter(|c| !c.is_numeric()).collect();
-        Self::Failed(Arc::new(Fault { kind, reason, output: String::new() }))
+        Self::Failed(Arc::new(Fault { gist: gist("", &reason), reason, output: String::new() }))
     }
 }
 

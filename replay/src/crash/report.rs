@@ -24,10 +24,13 @@ pub struct Report {
     pub exhaustive_points: u64,
     /// Whether it was stopped, or ended at its first failure.
     pub ended_early: bool,
-    /// The first 20 causes of failure.
+    /// The first 20 causes of failure, and after those any for which the checker says something new,
+    /// up to 100 in all.
     pub failures: Vec<Cause>,
     /// What the user should hear.
     pub warnings: Vec<String>,
+    /// The reasons that the log gives for not trusting it wholly. Each is among the warnings too.
+    pub doubts: Vec<String>,
 }
 
 impl Report {

@@ -14,7 +14,7 @@ use super::layer::Hashed;
 use super::report::Report;
 use super::scene::{Scene, State};
 use super::settings::Settings;
-use super::survey::Survey;
+use super::survey::{Survey, listed};
 use super::timeline::{Cuts, Timeline};
 use super::{exhaustive, sample};
 
@@ -36,14 +36,19 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(settings: &'a Settings, checker: Checker<'a>, last_image: Arc<Case>) -> Self {
+    pub(super) fn new(
+        settings: &'a Settings,
+        checker: Checker<'a>,
+        last_image: Arc<Case>,
+        doubts: Vec<String>,
+    ) -> Self {
         Self {
             settings,
             judge: Judge::new(checker, settings),
             last_image: Some(last_image),
             seen: HashSet::new(),
             causes: Causes::default(),
-            report: Report::default(),
+            report: Report { doubts, ..Report::default() },
         }
     }
 
@@ -159,9 +164,10 @@ impl<'a> Search<'a> {
         let Some(case) = self.last_image.take() else { return Ok(()) };
         let Verdict::Failed(fault) = self.judge.verdict(&case)? else { return Ok(()) };
         let last_words = fault.output.lines().rev().find(|line| !line.trim().is_empty());
+        let doubts = listed(&self.report.doubts);
         Err(Error::refused(format_args!(
             "the checker fails on the final image with nothing lost (state {}), so its failures \
-             say nothing of crashes: {}{}",
+             say nothing of crashes: {}{}{doubts}",
             case.name(),
             fault.reason,
             last_words.map_or_else(String::new, |line| format!(": {line}"))

@@ -27,7 +27,8 @@ pub(super) struct Survey {
     /// What short requests moved, by their start's number. The rest never reached the disk.
     pub(super) short_bytes: HashMap<u64, u64>,
     pub(super) warnings: Vec<String>,
-    /// How far requests reach before the first resize.
+    pub(super) doubts: Vec<String>,
+    /// How far requests reach before the first resize, unless they failed.
     reach_bytes: u64,
 }
 
@@ -36,6 +37,7 @@ impl Survey {
         check_header(source.header())?;
         let mut survey = Self::default();
         let (mut has_resized, mut has_changes, mut writebacks) = (false, false, 0u64);
+        let mut open_ends = HashMap::new();
         while let Some(event) = source.next_event()? {
             let number = event.number;
             survey.events = number.saturating_add(1);
@@ -48,10 +50,12 @@ impl Survey {
             }
             match event.body {
                 Body::Gap(_) => {
+                    source.stop_early()?;
+                    let doubts = listed(source.doubts());
                     return Err(Error::refused(format_args!(
                         "the log has a gap at event {number}, so what the disk held is unknown; \
                          record without a ring, without dropping events, and with --mount if \
-                         tracing could not see all"
+                         tracing could not see all{doubts}"
                     )));
                 }
                 Body::Start(start) => {
@@ -66,11 +70,22 @@ impl Survey {
                     has_changes |= start.op.kind().is_change();
                     has_resized |= start.op.kind() == OpKind::Resize;
                     writebacks += u64::from(is_write && start.flags.writeback);
-                    for extent in start.op.extents().iter().filter(|_| !has_resized) {
-                        survey.reach_bytes = survey.reach_bytes.max(extent.end_bytes());
-                    }
+                    let end_bytes =
+                        start.op.extents().iter().map(|extent| extent.end_bytes()).max();
+                    open_ends.extend(
+                        end_bytes
+                            .filter(|&end| !has_resized && end > survey.reach_bytes)
+                            .map(|end| (number, end)),
+                    );
                 }
                 Body::Complete(complete) => {
+                    let end_bytes =
+                        complete.start.and_then(|start| open_ends.remove(&start.number));
+                    if let (Some(end_bytes), Ok(())) = (end_bytes, complete.status) {
+                        let end_bytes =
+                            complete.extent().map_or(end_bytes, |moved| moved.end_bytes());
+                        survey.reach_bytes = survey.reach_bytes.max(end_bytes);
+                    }
                     if let Some((start, moved_bytes)) =
                         complete.start.zip(complete.transferred_bytes)
                         && matches!(start.op, OpKind::Write | OpKind::WriteZeroes)
@@ -84,7 +99,8 @@ impl Survey {
             }
         }
         window.finish()?;
-        survey.warnings = source.take_warnings();
+        survey.reach_bytes = open_ends.into_values().fold(survey.reach_bytes, u64::max);
+        (survey.warnings, survey.doubts) = (source.take_warnings(), source.doubts().to_vec());
         if writebacks > 0 {
             survey.warnings.push(format!(
                 "{writebacks} writes are writeback from a shared mapping: the kernel could have \
@@ -136,6 +152,11 @@ impl Survey {
         };
         Ok(Hashed { layer: Arc::new(Layer::on_disk(disk)), sum: 0 })
     }
+}
+
+/// For the end of a refusal, which they may explain.
+pub(super) fn listed(doubts: &[String]) -> String {
+    doubts.iter().map(|text| format!("; the recording is in doubt: {text}")).collect()
 }
 
 fn check_header(header: &Header) -> Result<()> {

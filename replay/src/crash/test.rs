@@ -57,7 +57,13 @@ impl<'a, S: Source> CrashTest<'a, S> {
     }
 
     /// Builds the image of the state with this id. The settings play no part.
-    pub fn rebuild(mut self, state: &str) -> Result<Crash> {
+    pub fn rebuild(self, state: &str) -> Result<Crash> {
+        self.rebuild_with_warnings(state).map(|rebuilt| rebuilt.0)
+    }
+
+    /// Also gives what a [`Report`] would warn of.
+    #[doc(hidden)]
+    pub fn rebuild_with_warnings(mut self, state: &str) -> Result<(Crash, Vec<String>)> {
         let id = Id::parse(state)?;
         let (survey, image) = self.survey(Window::default())?;
         let foreign = || {
@@ -72,10 +78,8 @@ impl<'a, S: Source> CrashTest<'a, S> {
             ((self.reopen)(self.source)?, Timeline::new(image, id.discards_are_zeroes));
         let scene = scene_at(&mut source, &survey, timeline, id.events, id.atomic_bytes)?;
         let state = id.state(&scene).ok_or_else(foreign)?;
-        Ok(Crash::new(
-            Arc::new(Case { hash: scene.hash(&state), scene, state, parent: None }),
-            None,
-        ))
+        let case = Case { hash: scene.hash(&state), scene, state, parent: None };
+        Ok((Crash::new(Arc::new(case), None), survey.warnings))
     }
 
     pub(super) fn search(mut self, checker: Checker<'_>) -> Result<Report> {
@@ -95,9 +99,12 @@ impl<'a, S: Source> CrashTest<'a, S> {
         let state = scene.uniform(false);
         let last_image = Arc::new(Case { hash: scene.hash(&state), scene, state, parent: None });
 
-        let mut search = Search::new(settings, checker, last_image);
+        let caution = iolog::internal::caution_about_flushes(source.header());
+        let mut search = Search::new(settings, checker, last_image, survey.doubts.clone());
         search.explore(&mut (self.reopen)(source)?, &survey, image, cuts, None)?;
-        Ok(Report { warnings: survey.warnings, ..search.finish()? })
+        let mut report = Report { warnings: survey.warnings, ..search.finish()? };
+        report.warnings.extend(caution.filter(|_| report.states_failed > 0));
+        Ok(report)
     }
 
     fn survey(&mut self, window: Window) -> Result<(Survey, Hashed)> {

@@ -41,7 +41,7 @@ impl Timeline {
             events: 0,
             mark: None,
             discards_are_zeroes,
-            durability: Durability::new(discards_are_zeroes),
+            durability: Durability::forgetful(discards_are_zeroes),
             contexts: HashMap::new(),
             stacks: StackTable::default(),
         }
@@ -62,10 +62,13 @@ impl Timeline {
             };
             let promise = self.durability.observe(&event);
             let settles = self.settles(&event, promise);
-            if (settles || follows_mark) && cuts.contains(&self.events) && !visit(&self)? {
+            // Just before a mark too, since a checker may forbid what the mark would allow.
+            let is_mark = matches!(event.body, Body::Mark(_));
+            if (settles || is_mark || follows_mark) && cuts.contains(&self.events) && !visit(&self)?
+            {
                 return Ok(());
             }
-            follows_mark = matches!(event.body, Body::Mark(_));
+            follows_mark = is_mark;
             self.take(&event, promise, survey);
             if settles {
                 for item in &mut self.items {
@@ -92,6 +95,14 @@ impl Timeline {
             Body::Start(start) if start.op.kind().is_change() => {
                 self.start(event.number, start, survey.short_bytes.get(&event.number).copied());
             }
+            Body::Complete(complete) if complete.is_failed_flush() => {
+                for item in self.items.iter_mut().filter(|item| item.completed != OPEN) {
+                    item.promise = self.durability.settle(item.promise);
+                    if item.is_dormant && item.promise == Promise::Never {
+                        item.cancel_growth();
+                    }
+                }
+            }
             Body::Complete(complete) => {
                 let Some((start, promise)) = complete.start.zip(promise) else { return };
                 let first = self.items.partition_point(|item| item.started < start.number);
@@ -99,9 +110,8 @@ impl Timeline {
                 for item in own.take_while(|item| item.started == start.number) {
                     (item.completed, item.promise) = (event.number, promise);
                     match item.effect {
-                        // It can never wake now, and must not hold up a resize for good.
                         Effect::Grow(_) if complete.status.is_err() && item.is_dormant => {
-                            item.effect = Effect::Paint { extents: Vec::new(), bytes: None };
+                            item.cancel_growth()
                         }
                         _ if complete.status.is_err() => {}
                         Effect::Resize(size_bytes) => self.size_bytes = size_bytes,

@@ -71,11 +71,11 @@ impl Candidate {
                 Line::Start(item) => {
                     let Some((choice, request)) = chosen(item) else { continue };
                     let op = choice.op(request);
-                    let fits = writers.start(&op);
+                    let fits = writers.start(*item, &op);
                     // A read that met the end must meet it in the same place.
                     let moves_end = !request.did_fit
                         && op.kind() == OpKind::Read
-                        && writers.size_bytes != request.disk_size_bytes;
+                        && writers.size.size_bytes() != request.disk_size_bytes;
                     if (!fits && request.did_fit) || moves_end {
                         return Ok(None);
                     }
@@ -144,6 +144,7 @@ impl Candidate {
                     Body::Gap(*gap)
                 }
                 Line::Exit(exit) => Body::Exit(*exit),
+                Line::Doubt(text) => Body::Doubt(text),
             };
             writer.write_event(&Event::new(*time_ns, body))?;
         }

@@ -24,10 +24,7 @@ impl Shrinker {
     ) -> Result<Shrunk> {
         let mut first = None;
         self.shrink(source, |log| {
-            let folder = tempfile::Builder::new()
-                .prefix("iolog-")
-                .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-                .tempdir()?;
+            let folder = process::private_folder()?;
             let path = folder.path().join("try.log");
             std::fs::write(&path, log).map_err(|error| Error::from(error).at(path.display()))?;
             let Some((ending, printed)) =

@@ -1,8 +1,9 @@
 //! A log in memory, with where each recorded read got its bytes from.
 
+use iolog::internal::SizeTracker;
 use iolog::{
     Body, Complete, Content, Context, Event, Exit, Extent, Fingerprint, Flags, Gap, Header, Op,
-    OpKind, Ordering, Pairing, RangeMap, Result, Source,
+    Ordering, Pairing, RangeMap, Result, Source,
 };
 
 use crate::certainty::{Certainty, Effect};
@@ -77,6 +78,7 @@ pub(super) enum Line {
     Context(Context),
     Stack(iolog::Stack),
     Exit(Exit),
+    Doubt(String),
 }
 
 pub(super) struct Original {
@@ -90,28 +92,23 @@ pub(super) struct Original {
 /// Follows a disk's size and who last changed each byte.
 pub(super) struct Writers {
     pub(super) last: RangeMap<usize>,
-    pub(super) size_bytes: Option<u64>,
+    pub(super) size: SizeTracker,
 }
 
 impl Writers {
     pub(super) fn new(header: &Header) -> Self {
-        Self { last: RangeMap::new(), size_bytes: header.disk_size_bytes }
+        Self { last: RangeMap::new(), size: SizeTracker::new(header) }
     }
 
     /// Returns whether the request lies within the disk.
-    pub(super) fn start(&mut self, op: &Op<'_>) -> bool {
-        if let Op::Resize { size_bytes } = op {
-            self.size_bytes = Some(*size_bytes);
-        }
-        let end_bytes = op.extents().iter().map(|extent| extent.end_bytes()).max();
-        let fits = self.size_bytes.is_none() || end_bytes <= self.size_bytes;
-        if op.kind() == OpKind::Write && !fits {
-            self.size_bytes = end_bytes;
-        }
-        fits
+    pub(super) fn start(&mut self, item: usize, op: &Op<'_>) -> bool {
+        let size_bytes = self.size.size_bytes().unwrap_or(u64::MAX);
+        self.size.start(item as u64, op);
+        op.extents().iter().all(|extent| extent.end_bytes() <= size_bytes)
     }
 
     pub(super) fn complete(&mut self, item: usize, op: &Op<'_>, complete: &Complete<'_>) {
+        self.size.complete(item as u64, complete);
         match (op, complete.transferred_bytes) {
             _ if complete.status.is_err() || !op.kind().is_change() => {}
             (Op::Resize { size_bytes }, _) => {
@@ -172,8 +169,8 @@ impl Loader {
                     stack: start.stack,
                     completion: None,
                     payload: Kept::of(start.content),
-                    did_fit: self.writers.start(&start.op),
-                    disk_size_bytes: self.writers.size_bytes,
+                    did_fit: self.writers.start(items.len(), &start.op),
+                    disk_size_bytes: self.writers.size.size_bytes(),
                     sources: RangeMap::new(),
                 })));
                 Line::Start(items.len() - 1)
@@ -190,6 +187,7 @@ impl Loader {
             Body::Context(context) => Line::Context(context.clone()),
             Body::Stack(stack) => Line::Stack(stack.clone()),
             Body::Exit(exit) => Line::Exit(exit),
+            Body::Doubt(text) => Line::Doubt(text.to_owned()),
             _ => return Ok(None),
         }))
     }

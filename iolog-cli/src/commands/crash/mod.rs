@@ -173,7 +173,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
 fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> {
     let base = arguments.base.as_deref().unwrap_or(Path::new(""));
     OutputFile::check_name(output, arguments.force, base)?;
-    let crash = arguments.open(&Watch::default())?.rebuild(state)?;
+    let (crash, warnings) = arguments.open(&Watch::default())?.rebuild_with_warnings(state)?;
+    console::warn_all(&warnings);
     iolog_formats::internal::save_raw(&crash.disk(), output, arguments.force)?;
     if arguments.json {
         console::report(|out| write_json(out, &json!({"state": state, "mark": crash.mark()})))?;

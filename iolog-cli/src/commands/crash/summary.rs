@@ -54,6 +54,7 @@ fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<(
         }
         writeln!(out)?;
     }
+    report.doubts.iter().try_for_each(|doubt| console::row(out, "doubt", doubt))?;
     let Report { states_checked, states_failed, points, exhaustive_points, .. } = report;
     let coverage = match (report.is_exhaustive(), report.ended_early) {
         (true, _) => "exhaustive".to_owned(),
@@ -83,6 +84,7 @@ fn report_json(report: &Report, names: Names<'_>) -> Value {
         "points": report.points,
         "exhaustive_points": report.exhaustive_points,
         "ended_early": report.ended_early,
+        "doubts": report.doubts,
         "failures": Value::from_iter(report.failures.iter().map(|cause| cause_json(cause, names))),
     })
 }

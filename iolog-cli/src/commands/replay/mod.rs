@@ -147,6 +147,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             }
         })?;
 
+    if !image.has_flush() && !arguments.read_only {
+        console::tell(
+            "warning",
+            "the NBD server has no flush, so flushes do nothing and take no time",
+        );
+    }
     let interrupt = Interrupt::sets(&run.control().stop_flag())?;
     let bar = progress_bar(run.control());
     let summary = run.run();
