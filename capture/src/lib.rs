@@ -46,8 +46,6 @@ use recorder::{Notice, Order};
 /// release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::recorder::{
-        CONTROL_VARIABLE, FrontEnd, Notice, Order, Recorder, describe_base, send_mark,
-    };
+    pub use crate::recorder::{CONTROL_VARIABLE, FrontEnd, Notice, Order, Recorder, send_mark};
     pub use crate::trace::TraceOptions;
 }

@@ -17,7 +17,19 @@ pub(crate) struct Entry {
     /// The type of its file system.
     pub(crate) kind: String,
     pub(crate) source: PathBuf,
+    /// For an overlay, the folder that takes its changes.
+    pub(crate) upper_folder: Option<PathBuf>,
     parent_id: u64,
+}
+
+impl Entry {
+    /// The device that is mounted. Btrfs names its own only as the source.
+    pub(crate) fn block_device(&self) -> u64 {
+        let (major, minor) = self.device;
+        let node = (major == 0 && self.source.starts_with("/dev"))
+            .then(|| rustix::fs::stat(&self.source).ok());
+        node.flatten().map_or(rustix::fs::makedev(major, minor), |node| node.st_rdev)
+    }
 }
 
 pub(crate) fn read() -> Result<Vec<Entry>> {
@@ -49,7 +61,10 @@ fn parse(line: &[u8]) -> Option<Entry> {
     let (device, folder) = ((major.parse().ok()?, minor.parse().ok()?), unescape(fields.nth(1)?));
     let mut last = fields.skip_while(|&field| field != b"-").skip(1);
     let kind = String::from_utf8_lossy(last.next()?).into_owned();
-    Some(Entry { id, device, folder, kind, source: unescape(last.next()?), parent_id })
+    let source = unescape(last.next()?);
+    let mut options = last.flat_map(|options| options.split(|&byte| byte == b','));
+    let upper_folder = options.find_map(|option| option.strip_prefix(b"upperdir=")).map(unescape);
+    Some(Entry { id, device, folder, kind, source, upper_folder, parent_id })
 }
 
 /// White space and backslashes come as a backslash and three octal digits.

@@ -232,12 +232,7 @@ impl Filesystem for OneFile {
     }
 
     fn fsync(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        let flushed = self.serve(|backend| {
-            backend.joiner.settle();
-            backend.joiner.check()?;
-            backend.file.flush(backend.flags(request.pid()))
-        });
-        answer(reply, flushed);
+        answer(reply, self.serve(|backend| backend.flush(request.pid())));
     }
 
     fn fallocate(

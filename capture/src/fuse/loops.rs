@@ -35,7 +35,8 @@ impl LoopDevice {
     pub(super) fn sync(&self) -> Result<()> {
         let ours = Path::new(DEVICES).join(&self.name).canonicalize()?;
         for mount in mount_table::read()? {
-            let (major, minor) = mount.device;
+            let number = mount.block_device();
+            let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
             let device = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}"));
             if device.is_ok_and(|device| device.starts_with(&ours)) {
                 rustix::fs::syncfs(File::open(&mount.folder)?).map_err(io::Error::from)?;

@@ -77,6 +77,17 @@ impl Mount {
         })
     }
 
+    /// Does for the file what the thread's `sync` would, or its `syncfs` of this device. The kernel
+    /// tells a FUSE server of neither.
+    pub(crate) fn sync(&self, tid: u32, device: Option<(u32, u32)>) -> io::Result<()> {
+        let is_meant = |connection: &&Connection| {
+            device.is_none_or(|device| device == connection.entry.device)
+        };
+        let Some(connection) = self.connection.as_ref().filter(is_meant) else { return Ok(()) };
+        connection.write_dirty_pages();
+        self.service.serve(|backend| backend.flush(tid))
+    }
+
     /// Unmounts. Afterwards, even after an error, no call into the disk is running or will start,
     /// and the mount holds no reference to it. The disk is not flushed.
     ///
@@ -93,9 +104,7 @@ impl Mount {
         let detached = connection.detach();
         let is_held = !connection.ends_within(GRACE) && self.service.is_in_use();
         if is_held {
-            // The kernel writes a dirty page before it drops it, and unlike fsync asks for no
-            // flush. This fails only if the last user has gone after all.
-            let _ = connection.notifier.inval_inode(FILE, 0, 0);
+            connection.write_dirty_pages();
         }
         let closed = self.service.close();
         if is_held {
@@ -156,6 +165,12 @@ impl Connection {
         // Never joined: it lives as long as anyone holds the file, to tell them that it is gone.
         thread::Builder::new().name("iolog-fuse".into()).spawn(move || session.run())?;
         Ok(Self { device, notifier, entry })
+    }
+
+    /// The kernel writes a dirty page before it drops it, and unlike fsync asks for no flush.
+    fn write_dirty_pages(&self) {
+        // This fails only if nobody uses the file.
+        let _ = self.notifier.inval_inode(FILE, 0, 0);
     }
 
     /// Where it is mounted now.

@@ -27,6 +27,11 @@ pub(super) struct Backend {
 }
 
 impl Backend {
+    pub(super) fn flush(&self, tid: u32) -> io::Result<()> {
+        self.joiner.settle();
+        self.joiner.check()?;
+        self.file.flush(self.flags(tid))
+    }
     /// The kernel does not say whether a caller waits, so every request is asynchronous.
     pub(super) fn flags(&self, tid: u32) -> Flags {
         Flags::ASYNC.with_origin(self.origins.as_ref().and_then(|origins| origins.of_thread(tid)))

@@ -16,11 +16,19 @@ pub(super) const ALLOCATION_ID: u32 = 1;
 const BLOCK_SIZES: BlockSizes =
     BlockSizes { least_bytes: 1, preferred_bytes: 4096, most_bytes: MOST_PAYLOAD_BYTES };
 
+/// What clients may ask for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Offer {
+    pub(crate) read_only: bool,
+    pub(crate) lacks_flush: bool,
+    pub(crate) lacks_fua: bool,
+}
+
 /// What was agreed with a client.
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
     pub(super) size_bytes: u64,
-    pub(super) read_only: bool,
+    pub(super) offer: Offer,
     pub(super) structured: bool,
     pub(super) allocation: bool,
 }
@@ -30,7 +38,7 @@ pub(super) fn negotiate(
     input: &mut impl BufRead,
     output: &mut impl Write,
     size_bytes: u64,
-    read_only: bool,
+    offer: Offer,
 ) -> io::Result<Option<(Terms, Vec<u8>)>> {
     let offered = FIXED_NEWSTYLE | NO_ZEROES;
     if !say(output, &bytes_of(&Greeting { flags: offered }))? || !has_more(input)? {
@@ -40,7 +48,7 @@ pub(super) fn negotiate(
     if flags & !u32::from(offered) != 0 {
         return Err(violation(format!("it sent the unknown handshake flags {flags:#x}")));
     }
-    let mut terms = Terms { size_bytes, read_only, structured: false, allocation: false };
+    let mut terms = Terms { size_bytes, offer, structured: false, allocation: false };
     while has_more(input)? {
         let OptionRequest { option, data } = OptionRequest::read(input)?;
         if option == option::EXPORT_NAME {
@@ -123,10 +131,12 @@ impl Terms {
 
     fn export(self) -> Export {
         use export_flag::*;
-        let always = HAS_FLAGS | SEND_FLUSH | SEND_FUA | SEND_CACHE | CAN_MULTI_CONN;
-        let changes = if self.read_only { READ_ONLY } else { SEND_TRIM | SEND_WRITE_ZEROES };
+        let Offer { read_only, lacks_flush, lacks_fua } = self.offer;
+        let always = HAS_FLAGS | SEND_CACHE | CAN_MULTI_CONN;
+        let syncs = (u16::from(!lacks_flush) * SEND_FLUSH) | (u16::from(!lacks_fua) * SEND_FUA);
+        let changes = if read_only { READ_ONLY } else { SEND_TRIM | SEND_WRITE_ZEROES };
         let whole_reads = if self.structured { SEND_DF } else { 0 };
-        Export { size_bytes: self.size_bytes, flags: always | changes | whole_reads }
+        Export { size_bytes: self.size_bytes, flags: always | syncs | changes | whole_reads }
     }
 }
 

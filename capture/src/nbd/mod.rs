@@ -17,6 +17,7 @@ mod supervisor;
 mod transmission;
 mod turns;
 
+pub(crate) use handshake::Offer;
 pub(crate) use listener::Listener;
 pub use server::{NbdHandle, NbdServer};
 

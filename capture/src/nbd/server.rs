@@ -73,7 +73,12 @@ impl NbdServer {
     /// Refuses every request that would change the disk.
     #[must_use]
     pub fn read_only(mut self, read_only: bool) -> Self {
-        self.settings.read_only = read_only;
+        self.settings.offer.read_only = read_only;
+        self
+    }
+
+    pub(crate) fn offer(mut self, offer: super::Offer) -> Self {
+        self.settings.offer = offer;
         self
     }
 

@@ -21,7 +21,7 @@ type Hear = Box<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Settings {
-    pub(super) read_only: bool,
+    pub(super) offer: handshake::Offer,
     pub(super) origins: Option<Arc<Origins>>,
     pub(super) on_warning: Option<Hear>,
 }
@@ -85,8 +85,8 @@ impl<'a> Service<'a> {
         mut output: impl Write + Send,
     ) -> io::Result<()> {
         let mut input = BufReader::with_capacity(INPUT_BYTES, input);
-        let (size_bytes, read_only) = (self.disk.size_bytes(), self.settings.read_only);
-        let agreed = handshake::negotiate(&mut input, &mut output, size_bytes, read_only)?;
+        let (size_bytes, offer) = (self.disk.size_bytes(), self.settings.offer);
+        let agreed = handshake::negotiate(&mut input, &mut output, size_bytes, offer)?;
         let Some((terms, last_words)) = agreed else { return Ok(()) };
         // These come before the last words, so a client that has heard them is counted and named.
         let queue = self.status.clients_served.fetch_add(1, Relaxed) as u32;

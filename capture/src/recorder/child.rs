@@ -6,13 +6,16 @@ use std::process::Command;
 use iolog::{Error, Exit, ExitStatus, Result};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::trace::SyncWatch;
+
 pub(super) struct Child(std::process::Child);
 
 impl Child {
-    pub(super) fn spawn(command: &mut Command) -> Result<Self> {
-        let spawned = command.spawn().map(Self);
-        spawned.map_err(|error| {
-            Error::from(error).at(format_args!("cannot run {}", command.get_program().display()))
+    pub(super) fn spawn(mut command: Command, syncs: Option<&SyncWatch>) -> Result<Self> {
+        let program = command.get_program().to_owned();
+        let spawned = if let Some(syncs) = syncs { syncs.spawn(command) } else { command.spawn() };
+        spawned.map(Self).map_err(|error| {
+            Error::from(error).at(format_args!("cannot run {}", program.display()))
         })
     }
 

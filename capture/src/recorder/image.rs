@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use iolog::internal::{NO_FLUSHES_KEY, sync_folder_of};
 use iolog::{Disk, Error, FileDisk, Fingerprint, LoggerBuilder, Result};
 use iolog_formats::{Image, ImageFormat, ImageOptions};
 
@@ -10,13 +11,13 @@ use super::{Notice, Recorder, Way};
 impl Recorder {
     /// Opens the image to record. A missing one is made if it is given a size.
     pub fn open_image(
-        &self,
+        &mut self,
         name: &Path,
         options: ImageOptions,
         size_bytes: Option<u64>,
     ) -> Result<Image> {
         let (options, is_traced) =
-            (options.read_only(self.read_only), matches!(self.way, Way::Trace(_)));
+            (options.read_only(self.offer.read_only), matches!(self.way, Way::Trace(_)));
         let existed = options.exists(name);
         let image = match (existed, size_bytes) {
             (false, None) => {
@@ -32,9 +33,22 @@ impl Recorder {
             (true, _) if is_traced => self.open_traced(name, options)?,
             (true, _) => options.open(name)?,
         };
+        if !existed {
+            // Or a power cut could take the file, with all that its program was told is durable.
+            sync_folder_of(name).map_err(|error| Error::from(error).at(name.display()))?;
+        }
         let found_bytes = image.size_bytes();
         if existed && size_bytes.is_some_and(|wanted_bytes| wanted_bytes != found_bytes) {
-            self.warn(&format!("{} exists and keeps its {found_bytes} bytes", name.display()));
+            (self.hear)(Notice::Warning(&format!(
+                "{} exists and keeps its {found_bytes} bytes",
+                name.display()
+            )));
+        }
+        (self.offer.lacks_flush, self.offer.lacks_fua) = (!image.has_flush(), !image.has_fua());
+        if !image.has_flush() && !self.offer.read_only {
+            self.doubts.push(
+                "the image's NBD server has no flush, so the log cannot show what was durable",
+            );
         }
         if self.punch_is_discard && !image.discard_zeroes() {
             return Err(Error::refused(
@@ -45,7 +59,7 @@ impl Recorder {
     }
 
     /// Without a lock, since it is the program's to use, and as the bytes that its calls name.
-    fn open_traced(&self, name: &Path, options: ImageOptions) -> Result<Image> {
+    fn open_traced(&mut self, name: &Path, options: ImageOptions) -> Result<Image> {
         if !name.exists() {
             let message = "only a file or a block device can be traced";
             return Err(Error::refused(message).at(name.display()));
@@ -55,22 +69,30 @@ impl Recorder {
             return Ok(image);
         }
         let image = options.format(Some(ImageFormat::Raw)).open(name)?;
-        self.warn(
-            "the log will be of the file's own bytes and not of the disk that they describe; \
+        self.doubts.push(
+            "the log is of the file's own bytes and not of the disk that they describe; \
              replay it onto a .raw name",
         );
         Ok(image)
     }
 
-    fn warn(&self, warning: &str) {
-        (self.hear)(Notice::Warning(warning));
+    /// Has a log's header say what `image` is like now, and what the front end cannot see.
+    pub fn describe(&self, builder: LoggerBuilder, image: &Image) -> Result<LoggerBuilder> {
+        let base = Fingerprint::of(image, image.as_file().map(FileDisk::file))?;
+        let mut builder = builder.base(&base).disk_size_bytes(image.size_bytes());
+        match self.way {
+            Way::Nbd(_) if self.offer.lacks_flush => {
+                builder = builder.metadata(NO_FLUSHES_KEY, "true")
+            }
+            Way::Nbd(_) | Way::Trace(_) => {}
+            #[cfg(feature = "fuse")]
+            Way::Mount(.., Some(_)) => {}
+            #[cfg(feature = "fuse")]
+            Way::Mount(.., None) => {
+                builder = builder.metadata(iolog::internal::NO_SYNCS_KEY, "true")
+            }
+        }
+        let sector_bytes = image.as_file().and_then(FileDisk::sector_size_bytes);
+        Ok(sector_bytes.into_iter().fold(builder, LoggerBuilder::sector_size_bytes))
     }
-}
-
-/// Has a log's header say what `image` is like now.
-pub fn describe_base(builder: LoggerBuilder, image: &Image) -> Result<LoggerBuilder> {
-    let base = Fingerprint::of(image, image.as_file().map(FileDisk::file))?;
-    let builder = builder.base(&base).disk_size_bytes(image.size_bytes());
-    let sector_bytes = image.as_file().and_then(FileDisk::sector_size_bytes);
-    Ok(sector_bytes.into_iter().fold(builder, LoggerBuilder::sector_size_bytes))
 }

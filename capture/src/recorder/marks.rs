@@ -58,23 +58,8 @@ impl MarkListener {
         &self.path
     }
 
-    /// Takes marks for as long as `work` runs.
-    pub(super) fn while_serving<T>(
-        &self,
-        logger: &Logger,
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let (ended, working) = io::pipe()?;
-        std::thread::scope(|scope| {
-            std::thread::Builder::new()
-                .name("iolog-marks".into())
-                .spawn_scoped(scope, || self.serve(logger, &ended))?;
-            let _closes_on_any_return = working;
-            work()
-        })
-    }
-
-    fn serve(&self, logger: &Logger, ended: &impl AsFd) {
+    /// Takes marks until `ended` can be read.
+    pub(super) fn serve(&self, logger: &Logger, ended: &impl AsFd) {
         loop {
             let mut waits =
                 [PollFd::new(ended, PollFlags::IN), PollFd::new(&self.listener, PollFlags::IN)];

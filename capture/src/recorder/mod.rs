@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, mpsc};
 
-pub use image::describe_base;
 use iolog::{Disk, Error, Exit, ExitStatus, Logged, Logger, Result};
 use marks::MarkListener;
 pub use marks::{CONTROL_VARIABLE, send_mark};
@@ -18,6 +17,9 @@ pub(crate) use watch::Watch;
 
 #[cfg(feature = "fuse")]
 use crate::fuse::Mount;
+use crate::nbd::Offer;
+#[cfg(feature = "fuse")]
+use crate::trace::SyncWatch;
 use crate::trace::{TraceOptions, Tracer};
 use crate::{NbdServer, Origins};
 
@@ -46,6 +48,9 @@ pub enum FrontEnd {
         folder: PathBuf,
         /// Whether a hole punch is a discard. Only for a disk whose discards zero.
         punch_is_discard: bool,
+        /// Whether the command's `sync` and `syncfs` must be logged, at the cost of what set-user-ID
+        /// programs can do. `None` logs them if that costs nothing.
+        watches_syncs: Option<bool>,
     },
     /// The image's own path, with the program under ptrace. The disk that the recorder is given
     /// is not used, and it cannot be made read-only. No other thread may wait for the traced
@@ -90,14 +95,26 @@ pub enum Order {
 
 pub(crate) type Hear = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
 
+/// Reads the committed log and the image, and says how they differ if they do.
+pub(crate) type Audit = Box<dyn FnOnce() -> Result<Option<String>>>;
+
+/// Tells the user now, and whoever reads the log later.
+pub(crate) fn doubt(logger: &Logger, hear: &Hear, text: &str) {
+    logger.doubt(text);
+    hear(Notice::Warning(text));
+}
+
 /// Sockets that are open, and wait for a disk and a logger.
 ///
 /// It comes first so that a wrong address is found before any log is made or replaced.
 pub struct Recorder {
     way: Way,
     marks: MarkListener,
-    read_only: bool,
+    offer: Offer,
     punch_is_discard: bool,
+    /// Those that came before there was a log.
+    doubts: Vec<&'static str>,
+    audit: Option<Audit>,
     hear: Hear,
     orders: (mpsc::Sender<Order>, mpsc::Receiver<Order>),
     _folder: tempfile::TempDir,
@@ -106,7 +123,7 @@ pub struct Recorder {
 enum Way {
     Nbd(NbdServer),
     #[cfg(feature = "fuse")]
-    Mount(crate::fuse::MountOptions, PathBuf),
+    Mount(crate::fuse::MountOptions, PathBuf, Option<SyncWatch>),
     Trace(Tracer),
 }
 
@@ -124,8 +141,11 @@ impl Recorder {
         let parent =
             if usual.as_os_str().len() <= LONGEST_FOLDER_BYTES { usual } else { "/tmp".into() };
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let folder =
-            tempfile::Builder::new().prefix("iolog-").permissions(private).tempdir_in(parent)?;
+        let folder = tempfile::Builder::new()
+            .prefix("iolog-")
+            .permissions(private)
+            .tempdir_in(parent)
+            .map_err(iolog::internal::in_temporary_folder)?;
         let punch_is_discard = match front_end {
             #[cfg(feature = "fuse")]
             FrontEnd::Mount { punch_is_discard, .. } => punch_is_discard,
@@ -138,9 +158,16 @@ impl Recorder {
                 Way::Nbd(NbdServer::tcp(address, allow_remote)?)
             }
             #[cfg(feature = "fuse")]
-            FrontEnd::Mount { folder, punch_is_discard } => {
+            FrontEnd::Mount { folder, punch_is_discard, watches_syncs } => {
                 crate::fuse::check_folder(&folder)?;
-                Way::Mount(Mount::options().punch_is_discard(punch_is_discard), folder)
+                let syncs = match watches_syncs {
+                    Some(true) => Some(SyncWatch::new(true).map_err(|error| {
+                        Error::from(error).at("cannot watch for sync and syncfs")
+                    })?),
+                    Some(false) => None,
+                    None => SyncWatch::new(false).ok(),
+                };
+                Way::Mount(Mount::options().punch_is_discard(punch_is_discard), folder, syncs)
             }
             FrontEnd::Trace(options) => Way::Trace(Tracer::new(options)?),
         };
@@ -148,7 +175,9 @@ impl Recorder {
         Ok(Self {
             way,
             marks,
-            read_only: false,
+            offer: Offer::default(),
+            doubts: Vec::new(),
+            audit: None,
             punch_is_discard,
             hear: Arc::new(hear),
             orders: mpsc::channel(),
@@ -159,7 +188,13 @@ impl Recorder {
     /// Refuses every request that would change the disk.
     #[must_use]
     pub fn read_only(self, read_only: bool) -> Self {
-        Self { read_only, ..self }
+        Self { offer: Offer { read_only, ..self.offer }, ..self }
+    }
+
+    /// Has `audit` look for what tracing has missed, once the image stands still.
+    #[must_use]
+    pub fn audit(self, audit: impl FnOnce() -> Result<Option<String>> + 'static) -> Self {
+        Self { audit: Some(Box::new(audit)), ..self }
     }
 
     /// For giving it orders, as from a signal's handler thread.
@@ -175,47 +210,84 @@ impl Recorder {
         logger: &Logger,
         launch: Launch<'_>,
     ) -> Result<Option<ExitStatus>> {
-        let Self { way, marks, read_only, hear, orders, _folder, .. } = self;
+        let Self { way, marks, offer, doubts, audit, hear, orders, _folder, .. } = self;
+        doubts.into_iter().for_each(|text| doubt(logger, &hear, text));
         let (disk, origins) =
             (Logged::new(disk, logger.clone()), Arc::new(Origins::new(logger.clone())));
-        let warn = {
-            let hear = Arc::clone(&hear);
-            move |warning: &str| hear(Notice::Warning(warning))
-        };
+
         let mut watch = Watch::new(logger, &hear, &orders.1, marks.path());
         let is_traced = matches!(way, Way::Trace(_));
-        let outcome = marks.while_serving(logger, || match way {
-            Way::Nbd(server) => {
-                let server = server.read_only(read_only).origins(origins).on_warning(warn);
-                serve_nbd(&server, &disk, &mut watch, launch)
-            }
-            #[cfg(feature = "fuse")]
-            Way::Mount(options, folder) => {
-                let mount = options
-                    .read_only(read_only)
-                    .origins(origins)
-                    .on_warning(warn)
-                    .mount(Arc::new(disk), folder)?;
-                let outcome = watch.run(mount.path(), launch, || mount.is_mounted());
-                mount.unmount().and(outcome)
-            }
-            Way::Trace(_) if read_only => {
-                Err(Error::invalid("a traced program cannot be kept from writing"))
-            }
-            Way::Trace(tracer) => {
-                let command = watch.command(tracer.image(), launch);
-                tracer.run(logger, command, &mut watch)
-            }
-        });
+        let outcome = beside(
+            "iolog-marks",
+            |ended| marks.serve(logger, ended),
+            || match way {
+                Way::Nbd(server) => {
+                    // These are about clients, and what reached the disk is logged all the same.
+                    let hear = Arc::clone(&hear);
+                    let server = server
+                        .offer(offer)
+                        .origins(origins)
+                        .on_warning(move |warning| hear(Notice::Warning(warning)));
+                    serve_nbd(&server, &disk, &mut watch, launch)
+                }
+                #[cfg(feature = "fuse")]
+                Way::Mount(options, folder, syncs) => {
+                    let (logger, hear) = (logger.clone(), Arc::clone(&hear));
+                    let mount = options
+                        .read_only(offer.read_only)
+                        .origins(origins)
+                        .on_warning(move |warning| doubt(&logger, &hear, warning))
+                        .mount(Arc::new(disk), folder)?;
+                    let outcome = beside(
+                        "iolog-syncs",
+                        |ended| {
+                            syncs.iter().for_each(|syncs| {
+                                syncs.serve(&|tid, device| mount.sync(tid, device), ended)
+                            })
+                        },
+                        || watch.run(mount.path(), launch, syncs.as_ref(), || mount.is_mounted()),
+                    );
+                    mount.unmount().and(outcome)
+                }
+                Way::Trace(_) if offer.read_only => {
+                    Err(Error::invalid("a traced program cannot be kept from writing"))
+                }
+                Way::Trace(tracer) => {
+                    let command = watch.command(tracer.image(), launch);
+                    tracer.run(logger, command, &mut watch, audit)
+                }
+            },
+        );
         if let (Ok(&Some(exit)), false) = (outcome.as_ref(), is_traced) {
             // Only now, so that it follows every request that the command left in flight.
             logger.exit(exit);
+        }
+        if let Err(error) = &outcome {
+            logger.doubt(&format!("the recording failed: {error}"));
+            // Or it would read as the record of a program that changed nothing.
+            if logger.requests() == 0 && !is_traced {
+                logger.gap(None);
+            }
         }
         let closed = logger.close();
         watch.tell_of_save();
         let exit = outcome?;
         closed.map(|()| exit.map(|exit| exit.status))
     }
+}
+
+/// Runs `serve` on a thread for as long as `work` runs. What it is given can be read once that ends.
+fn beside<T>(
+    name: &str,
+    serve: impl FnOnce(&std::io::PipeReader) + Send,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let (ended, working) = std::io::pipe()?;
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().name(name.into()).spawn_scoped(scope, || serve(&ended))?;
+        let _closes_on_any_return = working;
+        work()
+    })
 }
 
 fn serve_nbd(
@@ -227,16 +299,18 @@ fn serve_nbd(
     let exit = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("iolog-nbd".into());
         let serving = thread.spawn_scoped(scope, || server.serve(disk))?;
-        let outcome = watch.run(Path::new(server.uri()), launch, || !serving.is_finished());
+        let outcome = watch.run(Path::new(server.uri()), launch, None, || !serving.is_finished());
         server.handle().stop();
         let served = serving.join();
         served.unwrap_or_else(|_| Err(Error::invalid("the NBD server panicked"))).and(outcome)
     })?;
     if exit.is_some() && server.handle().clients_served() == 0 {
-        (watch.hear)(Notice::Warning(
+        doubt(
+            watch.logger,
+            watch.hear,
             "the command never connected; {} is an NBD URI, and a program that wants a path needs \
              --mount DIR or --trace",
-        ));
+        );
     }
     Ok(exit)
 }

@@ -9,12 +9,13 @@ use iolog::{Exit, Logger, Mode, Result};
 
 use super::child::Child;
 use super::{CONTROL_VARIABLE, Hear, Launch, Notice, Order};
+use crate::trace::SyncWatch;
 
 /// How often the things that cannot wake the recorder are looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Watch<'a> {
-    logger: &'a Logger,
+    pub(super) logger: &'a Logger,
     pub(crate) hear: &'a Hear,
     orders: &'a mpsc::Receiver<Order>,
     control: &'a Path,
@@ -43,10 +44,14 @@ impl<'a> Watch<'a> {
         &mut self,
         address: &Path,
         launch: Launch<'_>,
+        syncs: Option<&SyncWatch>,
         is_serving: impl Fn() -> bool,
     ) -> Result<Option<Exit>> {
         (self.hear)(Notice::Ready(address));
-        let mut child = self.command(address, launch).as_mut().map(Child::spawn).transpose()?;
+        let mut child = self
+            .command(address, launch)
+            .map(|command| Child::spawn(command, syncs))
+            .transpose()?;
         loop {
             match (&mut child, self.next_order(POLL_INTERVAL)) {
                 (Some(child), Order::Signal(signal)) => child.signal(signal),

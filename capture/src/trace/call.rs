@@ -57,8 +57,9 @@ pub(super) enum Call {
         path: u64,
         size_bytes: u64,
     },
-    /// An open with `O_TRUNC`. One by handle has no path.
-    OpenEmpty {
+    /// One by handle has no path.
+    Open {
+        flags: i32,
         folder_fd: i32,
         path: Option<u64>,
     },
@@ -86,6 +87,8 @@ pub(super) enum Call {
     Protect {
         rights: i32,
     },
+    /// `MADV_REMOVE`, which punches a hole in whatever is mapped there.
+    Remove(Span),
     /// Sets some file's times.
     Touch,
     Mount,
@@ -115,11 +118,40 @@ pub(super) const BLKSECDISCARD: u32 = 0x127d;
 pub(super) const BLKZEROOUT: u32 = 0x127f;
 pub(super) const FICLONE: u32 = 0x4004_9409;
 pub(super) const FICLONERANGE: u32 = 0x4020_940d;
-/// `SG_IO`, and NVMe's three ways to pass a command through.
-const PASSED_THROUGH: [u32; 4] = [0x2285, 0x4030_4e42, 0xc048_4e43, 0xc050_4e48];
+pub(super) const FS_IOC_RESVSP: u32 = 0x4030_5828;
+pub(super) const FS_IOC_UNRESVSP: u32 = 0x4030_5829;
+pub(super) const FS_IOC_RESVSP64: u32 = 0x4030_582a;
+pub(super) const FS_IOC_UNRESVSP64: u32 = 0x4030_582b;
+pub(super) const FS_IOC_ZERO_RANGE: u32 = 0x4030_5839;
+pub(super) const XFS_IOC_SWAPEXT: u32 = 0xc0c0_586d;
+pub(super) const XFS_IOC_EXCHANGE_RANGE: u32 = 0x4028_5881;
+pub(super) const XFS_IOC_COMMIT_RANGE: u32 = 0x4058_5883;
+pub(super) const EXT4_IOC_MOVE_EXT: u32 = 0xc028_660f;
+pub(super) const BTRFS_IOC_ENCODED_WRITE: u32 = 0x4080_9440;
+const SG_IO: u32 = 0x2285;
+const NVME_IOCTL_SUBMIT_IO: u32 = 0x4030_4e42;
+const NVME_IOCTL_IO_CMD: u32 = 0xc048_4e43;
+const NVME_IOCTL_IO64_CMD: u32 = 0xc050_4e48;
 
 /// The `ioctl` requests that can move data. No other is stopped for: a VM makes one for each exit.
-pub(super) const CONTROLS: [u32; 9] = {
-    let [a, b, c, d] = PASSED_THROUGH;
-    [BLKDISCARD, BLKSECDISCARD, BLKZEROOUT, FICLONE, FICLONERANGE, a, b, c, d]
-};
+pub(super) const CONTROLS: [u32; 19] = [
+    BLKDISCARD,
+    BLKSECDISCARD,
+    BLKZEROOUT,
+    FICLONE,
+    FICLONERANGE,
+    FS_IOC_RESVSP,
+    FS_IOC_UNRESVSP,
+    FS_IOC_RESVSP64,
+    FS_IOC_UNRESVSP64,
+    FS_IOC_ZERO_RANGE,
+    XFS_IOC_SWAPEXT,
+    XFS_IOC_EXCHANGE_RANGE,
+    XFS_IOC_COMMIT_RANGE,
+    EXT4_IOC_MOVE_EXT,
+    BTRFS_IOC_ENCODED_WRITE,
+    SG_IO,
+    NVME_IOCTL_SUBMIT_IO,
+    NVME_IOCTL_IO_CMD,
+    NVME_IOCTL_IO64_CMD,
+];

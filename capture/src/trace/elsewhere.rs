@@ -8,7 +8,7 @@ use std::process::Command;
 use iolog::{Error, ErrorKind, Exit, Logger, Result};
 pub use options::TraceOptions;
 
-use crate::recorder::Watch;
+use crate::recorder::{Audit, Watch};
 
 pub(crate) enum Tracer {}
 
@@ -26,7 +26,24 @@ impl Tracer {
         _: &Logger,
         _: Option<Command>,
         _: &mut Watch<'_>,
+        _: Option<Audit>,
     ) -> Result<Option<Exit>> {
         match self {}
     }
+}
+
+pub(crate) type OnSync<'a> = &'a (dyn Fn(u32, Option<(u32, u32)>) -> std::io::Result<()> + Sync);
+
+pub(crate) enum SyncWatch {}
+
+impl SyncWatch {
+    pub(crate) fn new(_: bool) -> std::io::Result<Self> {
+        Err(std::io::Error::other("that needs x86-64"))
+    }
+
+    pub(crate) fn spawn(&self, _: Command) -> std::io::Result<std::process::Child> {
+        match *self {}
+    }
+
+    pub(crate) fn serve(&self, _: OnSync<'_>, _: &impl std::os::fd::AsFd) {}
 }

@@ -1,4 +1,4 @@
-//! The seccomp filter that stops a launched program only at the calls that matter.
+//! The seccomp filters that stop a launched program only at the calls that matter.
 //!
 //! `seccompiler` is of no use here: its filters kill a program that makes a call of another ABI.
 
@@ -63,6 +63,16 @@ fn load(at_bytes: u32) -> sock_filter {
 /// Skips the next `count` instructions unless the test holds.
 fn only_if(test: u32, value: u32, count: usize) -> sock_filter {
     sock_filter { jf: count as u8, ..instruction(BPF_JMP | test, value) }
+}
+
+/// Holds `sync` and `syncfs` for a listener.
+pub(super) fn for_syncs() -> Vec<sock_filter> {
+    let hold = instruction(BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
+    let [sync, syncfs] =
+        [arch::SYNC, arch::SYNCFS].map(|number| only_if(BPF_JEQ, number as u32, 1));
+    let if_native = [load(NUMBER_AT), sync, hold, syncfs, hold];
+    [&[load(ARCH_AT), only_if(BPF_JEQ, arch::ARCH, if_native.len())], &if_native[..], &[ALLOW]]
+        .concat()
 }
 
 /// A call that is allowed by its number alone is cached by the kernel, and never runs this.

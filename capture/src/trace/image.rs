@@ -4,13 +4,19 @@ use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use iolog::internal::modules::Region;
 use iolog::{Error, Result};
+use rustix::fs::{IFlags, StatVfsMountFlags, fstatvfs, ioctl_getflags};
 
 use super::descriptors::{Description, Identity};
+use super::mounts::FileSystem;
 use super::sys::Tid;
 use super::{mounts, paths, status};
+
+/// Longer than a tick of the clock that gives files their times.
+const TICK: Duration = Duration::from_millis(20);
 
 /// A file's size and the time of its last change.
 type Stamp = Option<(u64, i64, i64)>;
@@ -20,6 +26,9 @@ pub(super) struct Image {
     file: File,
     path: PathBuf,
     pub(super) identity: Identity,
+    pub(super) file_system: FileSystem,
+    is_mounted_sync: bool,
+    has_attributes: bool,
     /// Taken when no change that we know of was in flight.
     stamp: Stamp,
     /// Known changes in flight.
@@ -33,8 +42,19 @@ impl Image {
             if !matches!(identity, Identity::File { .. } | Identity::Device(_)) {
                 return Err(Error::refused("only a file or a block device can be traced"));
             }
-            let mut image =
-                Self { file: File::open(&path)?, path, identity, stamp: None, changes: 0 };
+            let (file, is_file) = (File::open(&path)?, matches!(identity, Identity::File { .. }));
+            let mut image = Self {
+                file_system: FileSystem::of_own(&file),
+                is_mounted_sync: is_file
+                    && fstatvfs(&file)
+                        .is_ok_and(|found| found.f_flag.contains(StatVfsMountFlags::SYNCHRONOUS)),
+                has_attributes: is_file && ioctl_getflags(&file).is_ok(),
+                file,
+                path,
+                identity,
+                stamp: None,
+                changes: 0,
+            };
             image.stamp = image.stamp_now();
             Ok(image)
         };
@@ -51,6 +71,24 @@ impl Image {
 
     pub(super) fn size_bytes(&self) -> std::io::Result<u64> {
         (&self.file).seek(SeekFrom::End(0))
+    }
+
+    /// As after `mount -o sync` or `chattr +S`. The attribute can be set at any time.
+    pub(super) fn syncs_every_write(&self) -> bool {
+        self.is_mounted_sync
+            || (self.has_attributes
+                && ioctl_getflags(&self.file).is_ok_and(|flags| flags.contains(IFlags::SYNC)))
+    }
+
+    /// Whether any change from now on is sure to show in [`has_changed_unseen`](Self::has_changed_unseen).
+    pub(super) fn would_show_changes(&self) -> bool {
+        let age = self
+            .file
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        !self.is_device() && self.changes == 0 && age > Some(TICK)
     }
 
     /// A device's node does not show writes.
@@ -83,11 +121,26 @@ impl Image {
         Identity::of_path(&self.path) != self.identity
     }
 
-    /// On Btrfs and overlays, the list of mappings has another device than `stat` gives.
+    /// On Btrfs and overlays, the list of mappings has another device than `stat` gives. Its paths
+    /// begin at our root if they can, and otherwise at that of the process's mounts.
     pub(super) fn backs(&self, tid: Tid, region: &Region) -> bool {
         let (device, inode) = (rustix::fs::makedev(region.device.0, region.device.1), region.inode);
-        self.identity == Identity::File { device, inode }
-            || paths::look_up(tid, libc::AT_FDCWD, Path::new(&region.path)) == Some(self.identity)
+        let path = Path::new(&region.path);
+        let is_likely = match self.identity {
+            // Each subvolume has its own inode numbers, so it can still be another file.
+            Identity::File { inode: ours, .. }
+                if ours == inode && self.file_system.has_device(region.device) =>
+            {
+                !matches!(Identity::of_path(path), other @ Identity::File { inode, .. } if inode == ours && other != self.identity)
+            }
+            Identity::Device(_) => {
+                path.starts_with("/dev") && Identity::of_path(path) == self.identity
+            }
+            _ => path == self.path && self.file_system.has_device(region.device),
+        };
+        is_likely
+            || self.identity == Identity::File { device, inode }
+            || paths::look_up(tid, libc::AT_FDCWD, path) == Some(self.identity)
     }
 
     /// Whether this is a partition of it, the disk that holds it, or a device stacked on it.

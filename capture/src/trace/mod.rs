@@ -23,6 +23,8 @@ mod planner;
 mod processes;
 mod restart;
 mod session;
+#[cfg_attr(not(feature = "fuse"), allow(dead_code))]
+mod syncs;
 mod sys;
 mod traffic;
 mod unseen;
@@ -43,10 +45,11 @@ use iolog::{Error, Exit, Logger, Result};
 use job::Job;
 pub use options::TraceOptions;
 use session::Session;
+pub(crate) use syncs::SyncWatch;
 use sys::Tid;
 use x86_64 as arch;
 
-use crate::recorder::{Hear, Watch};
+use crate::recorder::{self, Audit, Hear, Watch};
 use crate::sync::lock;
 use crate::{Notice, Order, status};
 
@@ -64,6 +67,8 @@ struct Living {
     all: BTreeSet<Tid>,
     /// By job control.
     stopped: BTreeSet<Tid>,
+    /// Once the tracing has ended, unless what runs on could change it without that showing.
+    quiet_image: Option<Image>,
 }
 
 pub(crate) struct Tracer {
@@ -124,6 +129,7 @@ impl Tracer {
         logger: &Logger,
         command: Option<Command>,
         watch: &mut Watch<'_>,
+        audit: Option<Audit>,
     ) -> Result<Option<Exit>> {
         let work = Work { logger: logger.clone(), hear: Arc::clone(watch.hear), command };
         self.work.take().and_then(|sender| sender.send(work).ok()).ok_or_else(panicked)?;
@@ -138,8 +144,37 @@ impl Tracer {
             }
         }
         let exit = self.join()?;
-        if self.is_attached && !lock(&self.living).all.is_empty() {
+        let Living { all, mut quiet_image, .. } = std::mem::take(&mut *lock(&self.living));
+        let runs_on = self.is_attached && !all.is_empty();
+        if runs_on {
             (watch.hear)(Notice::Detached);
+        }
+        let mut is_as_left = || {
+            !runs_on
+                || quiet_image.take_if(|image| image.has_changed_unseen()).is_none()
+                    && quiet_image.is_some()
+        };
+        if let Some(audit) = audit.filter(|_| is_as_left() && logger.commit().is_ok()) {
+            match audit() {
+                Ok(Some(how)) if is_as_left() => {
+                    recorder::doubt(
+                        logger,
+                        watch.hear,
+                        &format!(
+                            "the image is not what the log builds ({how}), so a change went unseen and the log has a gap"
+                        ),
+                    );
+                    logger.gap(None);
+                }
+                Err(error) if is_as_left() => {
+                    recorder::doubt(
+                        logger,
+                        watch.hear,
+                        &format!("the log could not be compared with the image: {error}"),
+                    );
+                }
+                _ => {}
+            }
         }
         Ok(exit.filter(|_| !self.is_attached))
     }

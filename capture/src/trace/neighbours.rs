@@ -1,11 +1,15 @@
 //! Notices writes to files beside the image, such as its journal.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use iolog::internal::is_native;
+use iolog::internal::modules::open_regular;
+
+use super::call::Span;
 use super::descriptors::Identity;
-use super::sys::Tid;
+use super::sys::{self, Tid};
 use super::{paths, status};
 
 const MOST_TOLD: usize = 8;
@@ -34,8 +38,14 @@ impl Neighbours {
     }
 
     /// The name of a file that is being written, if that lies in or under the image's folder and
-    /// has not been told of.
-    pub(super) fn new_name(&mut self, tid: Tid, fd: i32, file: Identity) -> Option<PathBuf> {
+    /// has not been told of. `data` gives what is being written.
+    pub(super) fn new_name(
+        &mut self,
+        tid: Tid,
+        fd: i32,
+        file: Identity,
+        data: impl FnOnce() -> Vec<Span>,
+    ) -> Option<PathBuf> {
         let may_be_near = file.device().is_some() && file.device() == self.folder.device();
         if !may_be_near || self.told >= MOST_TOLD || self.own_outputs.contains(&file) {
             return None;
@@ -43,14 +53,26 @@ impl Neighbours {
         if self.met.len() >= MOST_REMEMBERED {
             self.met.clear();
         }
-        let path = std::fs::read_link(status::folder(tid).join(format!("fd/{fd}"))).ok()?;
+        let link = status::folder(tid).join(format!("fd/{fd}"));
+        let path = link.read_link().ok()?;
         self.met.insert(path.clone()).then_some(())?;
         // The name is one of ours, unless the process has mounts of its own.
         let is_near = path.ancestors().skip(1).any(|folder| {
             Some(folder) == self.path.as_deref()
                 || paths::look_up(tid, libc::AT_FDCWD, folder) == Some(self.folder)
         });
-        self.told += usize::from(is_near);
-        is_near.then_some(path)
+        let is_news = is_near && !is_iolog_log(tid, &link, data);
+        self.told += usize::from(is_news);
+        is_news.then_some(path)
     }
+}
+
+/// A program's own record of its I/O is no part of its data.
+fn is_iolog_log(tid: Tid, link: &Path, data: impl FnOnce() -> Vec<Span>) -> bool {
+    let mut head = [0; 64];
+    let length = match open_regular(link).and_then(|mut file| file.read(&mut head).ok()) {
+        Some(length @ 1..) => length,
+        _ => sys::read_memory(tid, &data(), &mut head),
+    };
+    length >= 8 && is_native(&head[..length])
 }

@@ -177,7 +177,7 @@ impl<'a> Processes<'a> {
         self.logger.renew_context(&process.context);
         // Without its id, or a server's many workers would use up all the warnings.
         let name = status::read(pid, "comm");
-        unseen.warn(&format!("{name} maps the image, and what it reads that way is not logged"));
+        unseen.doubt(&format!("{name} maps the image, and what it reads that way is not logged"));
     }
 
     /// From now until it ends or runs another program.

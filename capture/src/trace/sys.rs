@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "rustix has no ptrace")]
 
 use std::io::{self, IoSliceMut, PipeReader, PipeWriter};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -246,6 +246,64 @@ pub(super) fn end_doorbell(pid: Tid) {
     unsafe { libc::waitpid(pid.cast_signed(), std::ptr::null_mut(), 0) };
 }
 
+/// Puts this thread under `filter`, and returns what the kernel does. It neither allocates nor locks.
+fn install(
+    filter: &[sock_filter],
+    flags: libc::c_ulong,
+    may_drop_privileges: bool,
+) -> io::Result<c_long> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // Without that flag, older kernels slow a filtered program down against Spectre.
+    let (mode, flags) =
+        (libc::SECCOMP_SET_MODE_FILTER, flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW);
+    // SAFETY: `program` outlives the call.
+    let attempt =
+        || checked(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) });
+    attempt().or_else(|error| match may_drop_privileges {
+        // Only an administrator may filter a program that can gain privileges.
+        true => {
+            rustix::thread::set_no_new_privs(true).map_err(io::Error::from).and_then(|()| attempt())
+        }
+        false => Err(error),
+    })
+}
+
+/// Puts this thread under `filter`, and returns the descriptor that tells of the calls it holds.
+pub(super) fn listen_through(
+    filter: &[sock_filter],
+    may_drop_privileges: bool,
+) -> io::Result<OwnedFd> {
+    let listen = |flags| {
+        install(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, may_drop_privileges)
+    };
+    // Before Linux 5.19, a signal can interrupt a call that we are answering.
+    let fd = listen(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| listen(0))?;
+    // SAFETY: the kernel has just made it for us.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+pub(super) fn held_call(listener: &OwnedFd) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: it is plain numbers, which the kernel wants zeroed, and the request has its size.
+    unsafe {
+        let mut held: libc::seccomp_notif = std::mem::zeroed();
+        checked(
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut held).into(),
+        )
+        .map(|_| held)
+    }
+}
+
+/// Lets a held call into the kernel, or fails it.
+pub(super) fn release_call(listener: &OwnedFd, id: u64, outcome: io::Result<()>) {
+    let (error, flags) = match outcome {
+        Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Err(error) => (-error.raw_os_error().unwrap_or(libc::EIO), 0),
+    };
+    let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    // SAFETY: the kernel only reads it. This fails only if the caller has gone.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };
+}
+
 /// Has the command's process tell its id, wait for a byte, and then put itself under `filter`.
 pub(super) fn filter_when_told(
     command: &mut Command,
@@ -255,23 +313,11 @@ pub(super) fn filter_when_told(
 ) {
     let unused = unused.as_raw_fd();
     let prepare = move || {
-        let program =
-            libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
-        // Without that flag, older kernels slow a filtered program down against Spectre.
-        let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW);
-        let install = || {
-            // SAFETY: `program` outlives the call.
-            checked(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) })
-        };
         // SAFETY: it is this process's copy, whose owner is never dropped here.
         unsafe { libc::close(unused) };
         io::Write::write_all(&mut &tell, &std::process::id().to_ne_bytes())?;
         io::Read::read_exact(&mut &told, &mut [0])?;
-        install().map(drop).or_else(|_| {
-            // Only an administrator may filter a program that can gain privileges.
-            rustix::thread::set_no_new_privs(true)?;
-            install().map(drop)
-        })
+        install(&filter, 0, true).map(drop)
     };
     // SAFETY: `prepare` neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };

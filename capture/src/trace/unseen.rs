@@ -1,4 +1,4 @@
-//! Says what the log lacks: in the log with gaps, and to the user with warnings.
+//! Says what the log lacks: in the log with gaps and doubts, and to the user with warnings.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use iolog::Logger;
 use super::status;
 use super::sys::Tid;
 use crate::Notice;
-use crate::recorder::Hear;
+use crate::recorder::{self, Hear};
 
 const MOST_WARNINGS: usize = 32;
 
@@ -33,12 +33,16 @@ impl<'a> Unseen<'a> {
         }
     }
 
-    /// Gives each warning once.
-    pub(super) fn warn(&mut self, warning: &str) {
+    /// Gives each doubt once.
+    pub(super) fn doubt(&mut self, text: &str) {
+        self.doubt_once(text, text);
+    }
+
+    fn doubt_once(&mut self, subject: &str, text: &str) {
         if self.told.len() >= MOST_WARNINGS {
-            self.has_untold |= !self.told.contains(warning);
-        } else if self.told.insert(warning.to_owned()) {
-            (self.hear)(Notice::Warning(warning));
+            self.has_untold |= !self.told.contains(subject);
+        } else if self.told.insert(subject.to_owned()) {
+            recorder::doubt(self.logger, self.hear, text);
         }
     }
 
@@ -48,14 +52,15 @@ impl<'a> Unseen<'a> {
     }
 
     pub(super) fn gap_because(&mut self, cause: &str) {
-        self.warn(&format!("{cause}, so the log has a gap"));
+        self.doubt(&format!("{cause}, so the log has a gap"));
         self.gap();
     }
 
     /// `deed` follows a process's name: "uses io_uring".
     pub(super) fn beyond_tracing(&mut self, pid: Tid, deed: &str) {
         let name = status::name(pid);
-        self.warn(&format!(
+        // Once for each program, since every child of a fork does what its parent did.
+        self.doubt_once(&format!("{} {deed}", status::read(pid, "comm")),&format!(
             "{name} {deed}, which tracing cannot see, so the log has gaps; --mount DIR records it all"
         ));
         self.gap();
@@ -83,14 +88,14 @@ impl<'a> Unseen<'a> {
     pub(super) fn finish(&mut self) {
         self.before_request();
         if self.has_untold {
-            (self.hear)(Notice::Warning("there were more warnings than are shown"));
+            recorder::doubt(self.logger, self.hear, "there were more warnings than are shown");
         }
         if self.has_gaps {
             (self.hear)(Notice::Warning(
                 "the log is not complete: a replay may give another image",
             ));
         } else if self.logger.requests() == 0 {
-            self.warn("no traced process read or wrote the image");
+            self.doubt("no traced process read or wrote the image");
         }
     }
 }

@@ -17,6 +17,8 @@ pub(super) const ARCH: u32 = 0xc000_003e;
 /// Numbers with this bit belong to x32.
 pub(super) const FOREIGN_BIT: u32 = 0x4000_0000;
 const SYS_IO_PGETEVENTS: i64 = 333;
+pub(super) const SYNC: i64 = libc::SYS_sync;
+pub(super) const SYNCFS: i64 = libc::SYS_syncfs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Abi {
@@ -59,7 +61,7 @@ impl Abi {
 const TRUNCATES: u32 = libc::O_TRUNC as u32;
 
 /// Every call that [`decode`] knows, and when it can matter.
-pub(super) const WATCHED: [(i64, When); 42] = [
+pub(super) const WATCHED: [(i64, When); 43] = [
     (libc::SYS_read, When::Always),
     (libc::SYS_write, When::Always),
     (libc::SYS_pread64, When::Always),
@@ -90,6 +92,7 @@ pub(super) const WATCHED: [(i64, When); 42] = [
     (libc::SYS_mmap, When::HasNone(3, libc::MAP_ANONYMOUS as u32)),
     (libc::SYS_mprotect, When::HasAny(2, (libc::PROT_WRITE | libc::PROT_EXEC) as u32)),
     (libc::SYS_pkey_mprotect, When::HasAny(2, (libc::PROT_WRITE | libc::PROT_EXEC) as u32)),
+    (libc::SYS_madvise, When::IsAny(2, &[libc::MADV_REMOVE as u32])),
     (libc::SYS_utimensat, When::Always),
     (libc::SYS_utimes, When::Always),
     (libc::SYS_utime, When::Always),
@@ -117,6 +120,7 @@ pub(super) fn decode(number: u64, arguments: [u64; 6]) -> Option<Call> {
     let transfer = |is_write, buffers, offset_bytes, flags| {
         Call::Transfer(Transfer { fd, is_write, buffers, offset_bytes, flags })
     };
+    let open = |folder_fd, path, flags: u64| Call::Open { folder_fd, path, flags: flags as i32 };
     let offset_or_cursor = Some(d).filter(|&offset| offset != u64::MAX);
     Some(match number {
         libc::SYS_read => transfer(false, one, None, 0),
@@ -138,13 +142,10 @@ pub(super) fn decode(number: u64, arguments: [u64; 6]) -> Option<Call> {
         }
         libc::SYS_ftruncate => Call::Truncate { fd, size_bytes: b },
         libc::SYS_truncate => Call::TruncatePath { path: a, size_bytes: b },
-        libc::SYS_open if b as i32 & libc::O_PATH != 0 => return None,
-        libc::SYS_openat if c as i32 & libc::O_PATH != 0 => return None,
-        libc::SYS_creat | libc::SYS_open => {
-            Call::OpenEmpty { folder_fd: libc::AT_FDCWD, path: Some(a) }
-        }
-        libc::SYS_openat => Call::OpenEmpty { folder_fd: fd, path: Some(b) },
-        libc::SYS_open_by_handle_at => Call::OpenEmpty { folder_fd: fd, path: None },
+        libc::SYS_creat => open(libc::AT_FDCWD, Some(a), TRUNCATES.into()),
+        libc::SYS_open => open(libc::AT_FDCWD, Some(a), b),
+        libc::SYS_openat => open(fd, Some(b), c),
+        libc::SYS_open_by_handle_at => open(fd, None, c),
         libc::SYS_openat2 => Call::OpenHow { folder_fd: fd, path: b, address: c },
         libc::SYS_ioctl => Call::Control { fd, request: b as u32, address: c },
         libc::SYS_sendfile => Call::Copy { from_fd: b as i32, to_fd: fd },
@@ -155,6 +156,7 @@ pub(super) fn decode(number: u64, arguments: [u64; 6]) -> Option<Call> {
             is_shared: d as i32 & libc::MAP_SHARED != 0,
         },
         libc::SYS_mprotect | libc::SYS_pkey_mprotect => Call::Protect { rights: c as i32 },
+        libc::SYS_madvise => Call::Remove(Span { address: a, length_bytes: b }),
         libc::SYS_utimensat | libc::SYS_utimes | libc::SYS_utime | libc::SYS_futimesat => {
             Call::Touch
         }

@@ -71,8 +71,14 @@ fn cuts_fall_between_sectors_and_all_is_written_on_return() {
             let requests = rig.spy.requests();
             let is_fair =
                 |end: &u64| end.is_multiple_of(512) || *end == offset_bytes + length_bytes;
-            assert!(ends.lock().unwrap().iter().all(is_fair), "{requests:?}");
-            let mut writes = requests.iter().filter(|request| request.starts_with("write"));
+            let ends = ends.lock().unwrap();
+            assert!(
+                ends.contains(&(offset_bytes + length_bytes)) && ends.iter().all(is_fair),
+                "{requests:?}"
+            );
+            let mut writes =
+                requests.iter().filter(|request| request.starts_with("write")).peekable();
+            assert!(writes.peek().is_some());
             assert!(writes.all(|write| write.ends_with("fua") == (flag != 0)), "{requests:?}");
         }
     }

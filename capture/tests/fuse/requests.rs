@@ -36,7 +36,9 @@ fn no_call_is_cached_or_merged_and_a_close_is_no_flush() {
     rig.mount.unmount().unwrap();
     let expected = ["write 0+2", "write 2+2", "read 0+4", "read 0+4", "flush", "flush"];
     assert_eq!(rig.spy.requests(), expected);
-    assert!(rig.spy.flags().iter().all(|flags| flags.asynchronous && flags.origin.is_none()));
+    let flags =
+        Vec::from_iter(rig.spy.flags().iter().map(|flags| (flags.asynchronous, flags.origin)));
+    assert_eq!(flags, [(true, None); 6]);
 }
 
 #[test]

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use clap::{ArgGroup, Args, ValueEnum};
 use iolog::{
-    Compression, Error, ExitStatus, Logger, LoggerBuilder, Mode, Payload, RegisterMask, Result,
-    WhenFull,
+    Compression, Error, ExitStatus, FileDisk, Logger, LoggerBuilder, Mode, Payload, RegisterMask,
+    Result, WhenFull,
 };
-use iolog_capture::internal::{FrontEnd, Notice, Recorder, TraceOptions, describe_base};
-use iolog_formats::Image;
+use iolog_capture::internal::{FrontEnd, Notice, Recorder, TraceOptions};
 use iolog_formats::internal::OutputFile;
+use iolog_formats::{Image, Trace};
+use iolog_replay::internal::Baseline;
 
 use super::Status;
 use crate::args::{ImageArgs, one_of};
@@ -63,6 +64,9 @@ pub(crate) struct Arguments {
     /// Log hole punches as discards, which is what they are when a loop device sends them
     #[arg(long, requires = "mount", help_heading = "Front end")]
     punch_as_discard: bool,
+    /// Log the command's sync and syncfs too; unless you are root, it then cannot use sudo [default: for root]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", requires_all = ["mount", "command"], help_heading = "Front end")]
+    watch_sync: Option<bool>,
     /// Trace this running process and its descendants, until Ctrl-C lets them run on
     #[arg(long, conflicts_with = "command", help_heading = "Front end")]
     pid: Option<u32>,
@@ -148,7 +152,9 @@ impl Arguments {
             (Some(path), ..) => FrontEnd::Socket(path),
             (_, Some(address), _) => FrontEnd::Listen { address, allow_remote: self.allow_remote },
             (.., Some(folder)) => {
-                FrontEnd::Mount { folder, punch_is_discard: self.punch_as_discard }
+                let watches_syncs =
+                    if self.command.is_given() { self.watch_sync } else { Some(false) };
+                FrontEnd::Mount { folder, punch_is_discard: self.punch_as_discard, watches_syncs }
             }
             _ => FrontEnd::PrivateSocket,
         }
@@ -187,7 +193,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     outputs().try_for_each(|output| OutputFile::check_name(output, arguments.force, image_name))?;
     let pid = arguments.pid;
     let hear = move |notice: Notice<'_>| tell(&notice, has_command, pid);
-    let recorder = Recorder::new(arguments.front_end(), arguments.control.as_deref(), hear)?
+    let mut recorder = Recorder::new(arguments.front_end(), arguments.control.as_deref(), hear)?
         .read_only(arguments.read_only);
 
     let image =
@@ -198,7 +204,20 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         image.save_raw(base, arguments.force)?;
         OutputFile::check_name(log, arguments.force, base)?;
     }
-    let builder = describe_base(builder, &image).map_err(|error| error.at(image_name.display()))?;
+    let in_image = |error: Error| error.at(image_name.display());
+    let builder = recorder.describe(builder, &image).map_err(in_image)?;
+    // Neither a ring nor a pipe can be read back whole.
+    if arguments.is_traced() && arguments.mode != Mode::Ring && (log.is_file() || !log.exists()) {
+        let (baseline, log, image_name) =
+            (Baseline::of(&*image).map_err(in_image)?, log.clone(), image_name.clone());
+        recorder = recorder.audit(move || {
+            // Opened anew, to learn its size. If it has gone, the tracer has said so.
+            let Ok(image) = FileDisk::options().read_only(true).open(image_name) else {
+                return Ok(None);
+            };
+            baseline.difference(|| Trace::open(&log), &image)
+        });
+    }
     let logger = builder.create(log)?;
     // Only now, since opening a named pipe can wait, and Ctrl-C must end that.
     signals::give_orders(recorder.orders(), has_command, arguments.is_traced())?;
@@ -206,6 +225,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let launch = |disk: &Path| arguments.command.for_path(disk);
     let ended = recorder.run(image.clone(), &logger, has_command.then_some(&launch));
     let closed = Arc::into_inner(image).map_or(Ok(()), Image::close);
+
     let ended = ended.and_then(|ended| closed.map(|()| ended))?;
     console::tell(
         "done",

@@ -59,7 +59,7 @@ impl Session<'_> {
             && !claims.is_total()
             && !std::mem::replace(&mut self.has_told_of_race, true)
         {
-            self.traffic.unseen.warn(&format!(
+            self.traffic.unseen.doubt(&format!(
                 "requests for the same bytes were in flight together, first at {bytes}; they are run \
                  one after the other, so the log does not show that race"
             ));

@@ -68,7 +68,7 @@ impl<'a> Session<'a> {
 
     pub(super) fn follow_launched(mut self, command: Command) -> Result<Option<Exit>> {
         self.traffic.look_for_others(|_| false);
-        let (pid, report) = launch::launch(command)?;
+        let (pid, report) = launch::launch(command).inspect_err(|_| self.traffic.unseen.gap())?;
         self.threads.insert(pid, pid);
         *lock(self.living) = Living { first: Some(pid), all: [pid].into(), ..Living::default() };
         let outcome = self.answer(pid, report).and_then(|()| self.follow(None));
@@ -153,6 +153,8 @@ impl<'a> Session<'a> {
         for &pid in &lock(self.living).all {
             self.traffic.process_ends(pid, ExitStatus::Unknown);
         }
+        lock(self.living).quiet_image =
+            Some(self.traffic.into_image()).filter(Image::would_show_changes);
         outcome.map_err(|error| Error::from(error).at("control of the traced process was lost"))?;
         Ok(self.first_exit)
     }
@@ -240,9 +242,9 @@ impl<'a> Session<'a> {
             self.first_exit = Some(Exit::new(pid, status));
             (self.hear)(Notice::Ended(Exit::new(pid, status)));
             if others > 0 {
-                self.traffic.unseen.warn(
+                (self.hear)(Notice::Warning(
                     "others that it started still run, and the recording goes on until they end",
-                );
+                ));
             }
         }
     }

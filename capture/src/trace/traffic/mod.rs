@@ -81,7 +81,7 @@ impl<'a> Traffic<'a> {
         {
             let name = status::name(pid);
             self.unseen
-                .warn(&format!("{name} has the image open for writing too, and is not traced"));
+                .doubt(&format!("{name} has the image open for writing too, and is not traced"));
         }
     }
 
@@ -304,6 +304,10 @@ impl<'a> Traffic<'a> {
         if self.image.has_changed_unseen() && !self.unseen.is_blind() {
             self.unseen.gap_because("the image was changed by something that is not traced");
         }
+    }
+
+    pub(super) fn into_image(self) -> Image {
+        self.image
     }
 
     pub(super) fn finish(&mut self) {

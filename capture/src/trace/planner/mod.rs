@@ -1,10 +1,12 @@
 //! Works out, at a call's entry, what it will do to the image.
 
+mod space;
+
 use std::io;
 
 use iolog::{Extent, Op};
 
-use super::call::{self, Buffers, Call, Span, Transfer};
+use super::call::{Buffers, Call, Span, Transfer};
 use super::descriptors::Descriptors;
 use super::image::Image;
 use super::neighbours::Neighbours;
@@ -18,7 +20,6 @@ use super::{aio, paths, uring};
 const MOST_TRANSFER_BYTES: u64 = 0x7fff_f000;
 const MOST_BUFFERS: u64 = 1024;
 const RWF_NOAPPEND: i32 = 0x20;
-const FALLOC_FL_WRITE_ZEROES: i32 = 0x80;
 
 const COPIES: &str = "has the kernel copy to or from the image";
 pub(super) const USES_URING: &str = "uses io_uring";
@@ -39,6 +40,13 @@ pub(super) struct Planner<'a, 'b> {
 fn extent(offset_bytes: u64, length_bytes: u64) -> Option<Extent> {
     let fits = offset_bytes.checked_add(length_bytes).is_some_and(|end| i64::try_from(end).is_ok());
     (fits && length_bytes > 0).then(|| Extent::new(offset_bytes, length_bytes))
+}
+
+/// Whether an open with these flags empties a file that exists.
+fn truncates(flags: i32) -> bool {
+    let only_creates = libc::O_CREAT | libc::O_EXCL;
+    flags & (libc::O_TRUNC | libc::O_PATH | libc::O_DIRECTORY) == libc::O_TRUNC
+        && flags & only_creates != only_creates
 }
 
 impl Planner<'_, '_> {
@@ -62,23 +70,30 @@ impl Planner<'_, '_> {
                 plan.claims.cursor = Some((tid, fd));
                 plan
             }
-            Call::Flush { fd } if self.is_image(fd, false)? => Plan::of(Op::Flush),
+            Call::Flush { fd } if self.is_image(fd, false)? && self.can_flush(fd)? => {
+                Plan::of(Op::Flush)
+            }
             // On a device, these leave its own cache alone.
             Call::FlushAll { fd: None } if is_file => Plan::of(Op::Flush),
-            Call::FlushAll { fd: Some(fd) }
-                if is_file
-                    && self.descriptors.identity(tid, fd)?.device()
-                        == self.image.identity.device() =>
-            {
-                Plan::of(Op::Flush)
+            Call::FlushAll { fd: Some(fd) } if is_file && self.can_flush(fd)? => {
+                let is_same =
+                    self.descriptors.identity(tid, fd)?.device() == self.image.identity.device();
+                match is_same
+                    .then_some(true)
+                    .or_else(|| self.image.file_system.is_synced_by(tid, fd))
+                {
+                    Some(true) => Plan::of(Op::Flush),
+                    Some(false) => Plan::default(),
+                    None => {
+                        self.unseen.doubt("a syncfs may have reached the image through an overlay, and is not logged as a flush");
+                        Plan::default()
+                    }
+                }
             }
             Call::Allocate { fd, mode, offset_bytes, length_bytes }
                 if self.is_image(fd, true)? =>
             {
-                extent(offset_bytes, length_bytes)
-                    .map(|extent| self.allocate(mode, extent))
-                    .transpose()?
-                    .unwrap_or_default()
+                self.allocate(mode, extent(offset_bytes, length_bytes))?
             }
             Call::Truncate { fd, size_bytes } if self.is_image(fd, true)? => resize(size_bytes),
             Call::TruncatePath { path, size_bytes } if is_file => {
@@ -91,22 +106,19 @@ impl Planner<'_, '_> {
                     }),
                 }
             }
-            Call::OpenEmpty { folder_fd, path } if is_file => {
+            Call::Open { folder_fd, path, flags } if is_file && truncates(flags) => {
                 let was_image =
                     path.and_then(|path| self.names_image(folder_fd, path)) == Some(true);
                 let plan = if was_image { resize(0) } else { Plan::default() };
                 Plan { after: After::Opened { was_image }, ..plan }
             }
             Call::Mount if !is_file => Plan::after(After::Mounted),
-            Call::OpenHow { folder_fd, path, address }
-                if sys::read_words(tid, address)
-                    .is_some_and(|[flags]| flags as i32 & libc::O_TRUNC != 0) =>
-            {
-                self.plan(Call::OpenEmpty { folder_fd, path: Some(path) })?
+            Call::OpenHow { folder_fd, path, address } => {
+                let [flags] = sys::read_words(tid, address).unwrap_or_default();
+                self.plan(Call::Open { folder_fd, path: Some(path), flags: flags as i32 })?
             }
-            Call::Control { fd, request, address } if self.is_image(fd, true)? => {
-                self.control(request, address)
-            }
+            Call::Control { fd, request, address } => self.control(fd, request, address)?,
+            Call::Remove(memory) => self.remove(memory)?,
             Call::Copy { from_fd, to_fd }
                 if self.is_image(to_fd, true)? || self.is_image(from_fd, false)? =>
             {
@@ -142,8 +154,22 @@ impl Planner<'_, '_> {
         })
     }
 
-    /// Also warns if `fd` is about to be changed and lies beside the image.
+    /// The kernel refuses the others at once, which must not look like a flush that lost data.
+    fn can_flush(&mut self, fd: i32) -> io::Result<bool> {
+        Ok(self.descriptors.description(self.tid, fd)?.flags & libc::O_PATH == 0)
+    }
+
     fn is_image(&mut self, fd: i32, is_change: bool) -> io::Result<bool> {
+        self.is_image_given(fd, is_change, None)
+    }
+
+    /// Also warns if `fd` is about to be changed, perhaps with `data`, and lies beside the image.
+    fn is_image_given(
+        &mut self,
+        fd: i32,
+        is_change: bool,
+        data: Option<Buffers>,
+    ) -> io::Result<bool> {
         let identity = self.descriptors.identity(self.tid, fd)?;
         let is_image = identity == self.image.identity;
         if is_change
@@ -159,9 +185,11 @@ impl Planner<'_, '_> {
         }
         if is_change
             && !is_image
-            && let Some(path) = self.neighbours.new_name(self.tid, fd, identity)
+            && let Some(path) = self.neighbours.new_name(self.tid, fd, identity, || {
+                data.map_or_else(Vec::new, |data| memory(self.tid, data))
+            })
         {
-            self.unseen.warn(&format!(
+            self.unseen.doubt(&format!(
                 "{} is written too, and the log holds only the image; if they belong together, put both on a file \
                  system and record that with --mount DIR",
                 path.display()
@@ -177,17 +205,18 @@ impl Planner<'_, '_> {
 
     fn transfer(&mut self, transfer: Transfer) -> io::Result<Option<Step>> {
         let Transfer { fd, is_write, buffers, offset_bytes, flags } = transfer;
-        if !self.is_image(fd, is_write)? {
+        if !self.is_image_given(fd, is_write, Some(buffers))? {
             return Ok(None);
         }
-        let (memory, mut fua, mut appends) = (self.memory(buffers), false, false);
+        let (memory, mut fua, mut appends) = (memory(self.tid, buffers), false, false);
         let mut at_bytes = offset_bytes.unwrap_or(0);
         if is_write || offset_bytes.is_none() {
             let open = self.descriptors.description(self.tid, fd)?;
             // `O_SYNC` includes `O_DSYNC`.
             fua = is_write
                 && (open.flags & libc::O_DSYNC != 0
-                    || flags & (libc::RWF_DSYNC | libc::RWF_SYNC) != 0);
+                    || flags & (libc::RWF_DSYNC | libc::RWF_SYNC) != 0
+                    || self.image.syncs_every_write());
             // On Linux even a write with an offset appends.
             appends = is_write
                 && !self.image.is_device()
@@ -204,67 +233,6 @@ impl Planner<'_, '_> {
             let op = if is_write { Op::Write(extent) } else { Op::Read(extent) };
             Step { fua, appends, memory, ..Step::new(Action::Plain(op)) }
         }))
-    }
-
-    fn memory(&self, buffers: Buffers) -> Vec<Span> {
-        let (address, count) = match buffers {
-            Buffers::One(span) => return vec![span],
-            Buffers::List { count, .. } if count > MOST_BUFFERS => return Vec::new(),
-            Buffers::List { address, count } => (address, count),
-        };
-        let mut list = vec![[[0; 8]; 2]; count as usize];
-        let bytes = list.as_flattened_mut().as_flattened_mut();
-        if sys::read_memory(self.tid, &[Span { address, length_bytes: 16 * count }], bytes)
-            < bytes.len()
-        {
-            return Vec::new();
-        }
-        let words = list.into_iter().map(|entry| entry.map(u64::from_ne_bytes));
-        words.map(|[address, length_bytes]| Span { address, length_bytes }).collect()
-    }
-
-    fn allocate(&self, mode: i32, extent: Extent) -> io::Result<Plan> {
-        let size_bytes = self.image.size_bytes()?;
-        let mut plan = Plan::after(After::Allocated { size_before_bytes: size_bytes });
-        plan.is_change = true;
-        // Even if it logs nothing, since the size must hold still.
-        plan.claims.ranges.push((extent, true));
-        match mode & !(libc::FALLOC_FL_KEEP_SIZE | libc::FALLOC_FL_UNSHARE_RANGE) {
-            0 => {}
-            how @ (libc::FALLOC_FL_PUNCH_HOLE
-            | libc::FALLOC_FL_ZERO_RANGE
-            | FALLOC_FL_WRITE_ZEROES) => {
-                if let Some(extent) = extent.overlap(Extent::new(0, size_bytes)) {
-                    let may_unmap = how == libc::FALLOC_FL_PUNCH_HOLE;
-                    plan =
-                        plan.with(Step::new(Action::Plain(Op::WriteZeroes { extent, may_unmap })));
-                }
-            }
-            _ => return Ok(unseen("moves the image's data with fallocate")),
-        }
-        if mode & libc::FALLOC_FL_KEEP_SIZE == 0
-            && !extent.fits(size_bytes)
-            && !self.image.is_device()
-        {
-            plan =
-                plan.with(Step::new(Action::Plain(Op::Resize { size_bytes: extent.end_bytes() })));
-        }
-        Ok(plan)
-    }
-
-    fn control(&self, request: u32, address: u64) -> Plan {
-        let range =
-            || sys::read_words(self.tid, address).and_then(|[at, length]| extent(at, length));
-        let action = match request {
-            call::FICLONE | call::FICLONERANGE => return unseen(COPIES),
-            _ if !self.image.is_device() => None,
-            call::BLKDISCARD | call::BLKSECDISCARD => range().map(Action::Discard),
-            call::BLKZEROOUT => {
-                range().map(|extent| Action::Plain(Op::WriteZeroes { extent, may_unmap: false }))
-            }
-            _ => return unseen("sends the device commands of its own"),
-        };
-        action.map(Step::new).into_iter().fold(Plan::default(), Plan::with)
     }
 
     fn submit(&mut self, context: u64, count: u64, address: u64) -> io::Result<Plan> {
@@ -284,7 +252,7 @@ impl Planner<'_, '_> {
                     end_bytes = end_bytes.max(extent.end_bytes());
                 }
                 if !step.appends && plan.claims.clash(&step.claims()).is_some() {
-                    self.unseen.warn("requests within one io_submit overlap; the log shows that race, and a replay may end it otherwise");
+                    self.unseen.doubt("requests within one io_submit overlap; the log shows that race, and a replay may end it otherwise");
                 }
                 plan = plan.with(Step { aio: Some((place, key)), ..step });
                 plan.after = After::Submitted { context };
@@ -292,6 +260,21 @@ impl Planner<'_, '_> {
         }
         Ok(plan)
     }
+}
+
+fn memory(tid: Tid, buffers: Buffers) -> Vec<Span> {
+    let (address, count) = match buffers {
+        Buffers::One(span) => return vec![span],
+        Buffers::List { count, .. } if count > MOST_BUFFERS => return Vec::new(),
+        Buffers::List { address, count } => (address, count),
+    };
+    let mut list = vec![[[0; 8]; 2]; count as usize];
+    let bytes = list.as_flattened_mut().as_flattened_mut();
+    if sys::read_memory(tid, &[Span { address, length_bytes: 16 * count }], bytes) < bytes.len() {
+        return Vec::new();
+    }
+    let words = list.into_iter().map(|entry| entry.map(u64::from_ne_bytes));
+    words.map(|[address, length_bytes]| Span { address, length_bytes }).collect()
 }
 
 fn unseen(deed: &'static str) -> Plan {
