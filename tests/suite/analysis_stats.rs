@@ -110,5 +110,5 @@ fn a_large_working_set_is_exact_and_needs_a_temporary_folder() {
     scratch.write("log", format!("op,offset,length\n{}", String::from_iter(rows)));
     let stats = scratch.ok("iolog stats log --json").json();
     assert_eq!(stats["working_set"]["total_bytes"], count * 512);
-    scratch.run("env TMPDIR=missing iolog stats log").status(2).says("in missing, which TMPDIR");
+    scratch.run("env TMPDIR=missing iolog stats log").status(2).says("folder missing (TMPDIR)");
 }

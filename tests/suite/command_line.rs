@@ -13,7 +13,7 @@ fn every_shell_gets_a_script_with_commands_flags_and_values() {
     let scratch = scratch();
     for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
         let script = scratch.ok(&format!("iolog completions {shell}")).says("closed-loop").stdout;
-        assert!(command_names().iter().all(|name| script.contains(name)), "{shell}");
+        crate::support::assert_all(command_names(), |name| script.contains(name));
     }
     scratch.run("iolog completions csh").status(2).says("bash");
     if !has(&["bash"]) {

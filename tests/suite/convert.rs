@@ -191,14 +191,3 @@ fn a_closed_pipe_ends_quietly() {
     let run = scratch.ok("sh -c '($IOLOG dump log --json; echo status $? >&2) | head -n 1'");
     assert_eq!(run.stderr, "status 0\n");
 }
-
-#[test]
-fn a_part_that_ends_before_a_change_does_says_so() {
-    let scratch = scratch();
-    scratch.write(
-        "log",
-        jsonl("start 1 write offset=0 length=1; start 2 flush; mark m; complete 1 error=5"),
-    );
-    scratch.ok("iolog convert log part --until mark:m").says("still open").says("(1)");
-    assert_eq!(scratch.ok("iolog convert log whole").stderr, "");
-}

@@ -111,3 +111,65 @@ fn images_are_private_and_nothing_stays_after_a_timeout_or_an_interrupt() {
         assert_eq!(scratch.read("base.raw"), [b'.'; 2048]);
     }
 }
+
+#[test]
+fn the_power_is_cut_just_before_a_mark() {
+    let scratch = scratch();
+    scratch.write("log", jsonl(r#"header disk_size=1; mark before; start 1 write offset=0 data="eA=="; complete 1; mark after"#));
+    scratch.write("check", "[ \"$IOLOG_MARK\" = after ] || ! grep -q x $1");
+    let report = scratch.run("iolog crash log --json -- sh check {}").status(1).json();
+    assert_eq!(report["failures"][0]["mark"], "before");
+}
+
+#[test]
+fn states_of_which_the_checker_says_different_things_have_different_causes() {
+    let scratch = four_writes();
+    scratch.write(
+        "check",
+        r#"
+        grep -q a $1 && exit
+        grep -q b $1 && echo "$1: 3 rows of $$ missing in $IOLOG_STATE" || echo malformed
+        exit 1"#,
+    );
+    let report = scratch.run("iolog crash log --json -- sh check {}").status(1).json();
+    let causes = report["failures"].as_array().unwrap().iter();
+    let causes = causes.map(|cause| {
+        json!([cause["lost"], cause["states"], cause["output"] == "malformed\n"]).to_string()
+    });
+    assert_eq!(
+        BTreeSet::from_iter(causes),
+        ["[[1],4,false]".into(), "[[1,2],4,true]".into()].into()
+    );
+}
+
+#[test]
+fn a_checker_that_is_stopped_with_us_has_found_nothing() {
+    // As `timeout` does it: twice, and perhaps to the checker first.
+    for (signal, status) in [("TERM", 143), ("HUP", 129), ("QUIT", 131)] {
+        let scratch = four_writes();
+        let stop = format!("(sleep 0.02; kill -{signal} $PPID; sleep 0.01; kill -{signal} $PPID)");
+        scratch.write("check", format!("grep -q a $1 && exit; setsid sh -c \"touch began; {stop}\" & until [ -e began ]; do :; done; kill -TERM $$"));
+        let run = scratch.run("env TMPDIR=tmp iolog crash log --json -j 1 -- sh check {}");
+        let report = run.status(status).json();
+        assert_eq!([&report["states_failed"], &report["ended_early"]], [&json!(0), &json!(true)]);
+        assert_eq!(scratch.path("tmp").read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_hang_up_stops_a_shrink_and_a_replay_in_good_order() {
+    let scratch = four_writes();
+    scratch.write("check", "[ -e once ] && kill -HUP $PPID; touch once; exit 1");
+    scratch
+        .run("env TMPDIR=tmp iolog shrink log -o small -- sh check {}")
+        .status(129)
+        .says("stopped");
+    assert_eq!(scratch.path("tmp").read_dir().unwrap().count(), 0);
+    scratch.write("slow", jsonl(r#"start 1 write offset=0 data="eA==" time_ns=0; complete 1; start 2 flush time_ns=600000000000"#));
+    let running = scratch.spawn("iolog replay slow disk.raw --json", Stdio::null());
+    wait_for("the write", || {
+        std::fs::read(scratch.path("disk.raw")).is_ok_and(|bytes| bytes.starts_with(b"x"))
+    });
+    running.signal("HUP");
+    assert_eq!(running.wait().status(129).json()["requests"], 1);
+}

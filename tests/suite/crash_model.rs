@@ -126,6 +126,8 @@ fn the_table_holds() {
         (second(done(&[a, b]), |b| b.fua = true), &[only_b, both]),
         (second(done(&[a, Does::Flush]), |flush| flush.end = NEVER), &[none, only_a]),
         (second(done(&[a, Does::Flush]), |flush| flush.fails = true), &[none, only_a]),
+        (second(done(&[a, Does::Flush, Does::Flush]), |flush| flush.fails = true), &[none, only_a]),
+        (second(done(&[a, Does::Flush, a, Does::Flush]), |flush| flush.fails = true), &[only_a]),
         (done(&[a, a2]), &[none, only_a, [2, 2, 0, 0]]),
         (second(done(&[a, a2, Does::Flush]), |a2| a2.fua = true), &[[2, 2, 0, 0]]),
         (done(&[a, Does::Flush, Does::Discard(0, 2), Does::Flush]), &[none, only_a]),
@@ -164,7 +166,15 @@ fn brute_force(history: &[Request], base: &[u8], events: usize, tear: Tear) -> B
     let succeeded = |request: &Request| request.end < events && !request.fails;
     let is_durable = |request: &Request| {
         let covers = |flush: &Request| {
-            flush.does == Does::Flush && flush.start > request.end && succeeded(flush)
+            let drops_it = |other: &Request| {
+                other.does == Does::Flush
+                    && other.fails
+                    && (request.end..flush.end).contains(&other.end)
+            };
+            flush.does == Does::Flush
+                && flush.start > request.end
+                && succeeded(flush)
+                && !history.iter().any(drops_it)
         };
         succeeded(request)
             && !matches!(request.does, Does::Discard(..))
@@ -263,7 +273,8 @@ fn random_history(seed: u64) -> (Vec<Request>, Vec<u8>, usize) {
                 7..9 if seed.is_multiple_of(2) => Does::Resize(rng.random_range(0..8)),
                 _ => Does::Flush,
             };
-            let (fua, fails) = (does != Does::Flush && rng.random_bool(0.25), rng.random_bool(0.1));
+            let fua = does != Does::Flush && rng.random_bool(0.25);
+            let fails = rng.random_bool(if does == Does::Flush { 0.3 } else { 0.1 });
             open.push(history.len());
             history.push(Request { fua, fails, ..during(does, now, NEVER) });
         }

@@ -6,7 +6,7 @@ use iolog::{Disk, Flags, Logged, Logger, MemDisk, OpKind, Payload, Reader};
 use iolog_replay::RedbBackend;
 use iolog_replay::crash::{CrashTest, Report, Settings};
 
-use crate::support::SharedBytes;
+use crate::support::{SharedBytes, assert_all};
 
 struct OldBackend(Arc<dyn Disk>);
 
@@ -95,7 +95,7 @@ fn a_header_outlives_the_growth_of_the_file() {
     let settings = Settings::new().max_states(16);
     let report = old(24, 40_000, settings.clone().fail_fast(true));
     assert!(report.states_checked < 1000);
-    assert!(report.failures[0].lost.iter().all(|loss| loss.op == OpKind::Resize));
+    assert_all(&report.failures[0].lost, |loss| loss.op == OpKind::Resize);
     assert!(current(24, 40_000, settings).is_pass());
 }
 
@@ -111,8 +111,7 @@ fn a_header_is_torn_between_bytes() {
 #[test]
 fn a_second_crash_during_recovery_loses_a_commit() {
     let once = Settings::new().atomic_bytes(1).max_states(200);
-    // A single crash finds only the torn header, over which it panics.
-    assert!(old(2, 0, once.clone()).failures.iter().all(|cause| cause.reason.contains("panic")));
+    assert!(old(2, 0, once.clone()).is_pass());
     let twice = once.crash_recovery(1, 1);
     let report = old(2, 0, twice.clone());
     let mut later = report.failures.iter().filter(|cause| cause.recovery_depth == 1);

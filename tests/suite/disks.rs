@@ -86,3 +86,30 @@ fn a_cursor_stops_at_the_end() {
     cursor.rewind().and_then(|()| cursor.read_to_end(&mut bytes)).unwrap();
     assert_eq!(bytes, b"\0\0\0\0\0\0\0abc");
 }
+
+#[test]
+fn a_file_cursor_does_what_a_file_does_and_flushes_only_at_a_sync() {
+    use std::io::{Read, Seek, SeekFrom, Write};
+    fn work(file: &mut (impl Read + Write + Seek)) -> Vec<u8> {
+        for (to, data) in
+            [(SeekFrom::Start(3), &b"abc"[..]), (SeekFrom::End(-1), b"de"), (SeekFrom::End(9), b"")]
+        {
+            file.seek(to).and_then(|_| file.write(data)).and_then(|_| file.flush()).unwrap();
+        }
+        let mut bytes = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        bytes
+    }
+    let log = crate::support::SharedBytes::default();
+    let logger = iolog::Logger::builder().mode(iolog::Mode::Direct).writer(log.clone()).unwrap();
+    let mut cursor = iolog::FileCursor::new(iolog::Logged::new(MemDisk::new(0), logger));
+    let flush_count = || {
+        crate::support::events_of(&log.bytes())
+            .iter()
+            .filter(|event| event.contains("op: Flush"))
+            .count()
+    };
+    assert_eq!((work(&mut cursor), flush_count()), (work(&mut tempfile::tempfile().unwrap()), 0));
+    cursor.set_len(2).and_then(|()| cursor.sync_all()).unwrap();
+    assert_eq!((cursor.into_inner().size_bytes(), flush_count()), (2, 1));
+}

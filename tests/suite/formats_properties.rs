@@ -70,14 +70,28 @@ fn random_log(seed: u64) -> Vec<u8> {
 fn kept(bytes: &[u8], format: Format) -> Vec<String> {
     let (mut trace, mut all) = (open(bytes), Vec::new());
     let is_fio = matches!(format, Format::Fio | Format::Fio2);
+    let mut places = std::collections::HashMap::new();
     while let Some(event) = trace.next_event().unwrap() {
         let time = match format {
             Format::Csv | Format::Blktrace => event.time_ns,
             Format::Fio => event.time_ns.map(|ns| (ns / 1000).max(1)),
             _ => None,
         };
+        // It puts each completion straight after its start, and makes one up if need be.
+        if format == Format::Vdiolog {
+            match event.body {
+                Body::Start(s) => {
+                    places.insert(s.id, all.len());
+                    all.push(format!("{} {:?}", s.op, s.content));
+                }
+                Body::Complete(c) if c.status.is_err() => {
+                    all[places[&c.id]] += &format!("{:?}", c.status)
+                }
+                _ => {}
+            }
+            continue;
+        }
         all.push(match event.body {
-            Body::Start(s) if format == Format::Vdiolog => format!("{} {:?}", s.op, s.content),
             Body::Start(s) => format!("{time:?} {} {}", s.op, s.flags.fua && !is_fio),
             Body::Complete(c) if !is_fio => format!("{time:?} {:?} {:?}", c.extent(), c.status),
             _ => continue,

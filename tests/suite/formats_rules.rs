@@ -52,6 +52,30 @@ fn blkparse(events: &str) -> String {
 }
 
 #[test]
+fn a_flush_that_is_never_issued_starts_where_it_was_queued() {
+    for (events, expected) in [
+        (
+            "D W 1 + 1; C W 1 + 1; Q FWS; C WS 0",
+            "0 write 512+512; 1 #1; 2 flush; 3 #2; t: flushes without",
+        ),
+        ("D W 1 + 1; C W 1 + 1; Q FWS; C FWS 0 [65531]", "2 flush; 3 #2 EIO; t: flushes without"),
+        ("Q FWS 1 + 1; D WS 1 + 1; C WS 1 + 1; C WS 1", "0 flush; 1 #1; 1 write 512+512; 2 #2"),
+    ] {
+        assert_has(&read(blkparse(events)), expected);
+    }
+    // Two that the device gets as one are one.
+    assert_eq!(read(blkparse("Q FWS; Q FWS; D FN; C FN 0; C WS 0; C WS 0")), "2 flush; 3 #1");
+}
+
+#[test]
+fn an_overdue_request_still_gets_a_completion_that_no_other_wants() {
+    let events = "Q R 1 + 1; D R 1 + 1; C R 1 + 1; Q R 2 + 1; D R 2 + 1";
+    let twin = "Q R 2 + 1; D R 2 + 1; C R 2 + 1; C R 2 + 1";
+    let trace = read(blkparse(&format!("{events}; {}{twin}", "P N;".repeat(20))));
+    assert!(trace.ends_with("26 read 1024+512; 27 #3; 28 #2"), "{trace}");
+}
+
+#[test]
 fn device_level_pairs_by_range() {
     for (events, expected) in [
         ("D W 1 + 2; R W 1 + 2; D W 1 + 2; C W 1 + 2", "0 write 512+1024; 3 #1"),
@@ -242,7 +266,6 @@ fn an_export_that_would_give_a_wrong_image_is_refused() {
         (data, "logwrites", "not whole sectors"),
         ("start 1 write offset=0 length=512", "logwrites", "without its data"),
         ("gap", "logwrites", "events were lost"),
-        (&format!("{data}; complete 1 transferred=1"), "vdiolog", "only a part"),
         (&format!("{data}; start 2 resize size=1"), "vdiolog", "resizes"),
     ] {
         scratch.write("log", jsonl(log));

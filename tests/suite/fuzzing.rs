@@ -96,10 +96,9 @@ fn each_planted_bug_is_caught_replayed_and_shrunk_to_at_most_five_requests() {
             ops.len() <= 5 && ops.len() as u64 == shrunk.requests && shows(&shrunk.log).is_some(),
             "{bug:?}: {ops:?}"
         );
-        assert!(
-            ops.iter().flat_map(|op| &op.1).all(|extent| extent.length_bytes <= 1024),
-            "{bug:?}: {ops:?}"
-        );
+        crate::support::assert_all(ops.iter().flat_map(|op| &op.1), |extent| {
+            extent.length_bytes <= 1024
+        });
         let right = MemDisk::new(SIZE_BYTES);
         let summary = prepare(shrunk.log, true, Options::new())
             .unwrap()

@@ -79,6 +79,7 @@ fn offsets_rate_and_depth_are_as_asked() {
     let (sequential, deepest) = starts(recipe.clone().offsets(Offsets::Sequential).depth(5));
     assert!(
         deepest == 5
+            && sequential.len() == 100_000
             && sequential
                 .iter()
                 .zip(0..)

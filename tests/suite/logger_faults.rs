@@ -129,6 +129,7 @@ fn a_stuck_writer_costs_events_that_gaps_count_exactly() {
                 Body::Start(_) => counts[0] += 1,
                 Body::Complete(_) => counts[1] += 1,
                 Body::Gap(gap) => counts[2] += gap.lost_events.unwrap(),
+                Body::Doubt(text) => assert!(text.contains("stuck"), "{text}"),
                 _ => unreachable!(),
             }
         }
@@ -203,6 +204,8 @@ fn misuse_is_an_error_and_never_a_broken_log() {
         let logger = Logger::builder().read_payload(Payload::Data).writer(out.clone()).unwrap();
         misuse(&logger);
         assert_eq!(logger.close().unwrap_err().kind(), ErrorKind::Invalid);
-        assert_eq!(events_of(&out.bytes()).len(), events);
+        let mut logged = events_of(&out.bytes());
+        assert!(logged.pop().unwrap().starts_with("Doubt"));
+        assert_eq!(logged.len(), events);
     }
 }

@@ -17,7 +17,10 @@ mod crash_programs;
 mod crash_redb;
 mod damage;
 mod dependencies;
+mod disk_sizes;
 mod disks;
+mod doubts;
+mod failed_flushes;
 mod faulty;
 mod format;
 mod formats_properties;
@@ -45,12 +48,16 @@ mod replay_semantics;
 mod replay_targets;
 mod samples;
 mod shrink;
+#[cfg(target_os = "linux")]
+mod target_faults;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod trace_calls;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod trace_control;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod trace_programs;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod trace_rare;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod trace_stacks;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -40,7 +40,7 @@ fn the_commands_end_is_logged_and_is_the_recorders_status() {
             .run(&format!("iolog record disk.raw --size 4k -o log --force -- sh -c '{script}'"))
             .status(status)
             .says("--mount");
-        assert_eq!(scratch.ok("iolog dump log --json").json_lines()[1][key], value);
+        assert_eq!(scratch.ok("iolog dump log --json").json_lines().last().unwrap()[key], value);
         scratch.ok("iolog check log");
     }
     let echoed =

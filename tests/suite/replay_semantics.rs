@@ -126,7 +126,7 @@ fn made_up_data_does_not_compress_and_differs_in_every_block() {
     std::io::copy(&mut &image[..1 << 20], &mut gzip).unwrap();
     assert!(gzip.finish().unwrap().len() >= 1 << 20);
     scratch.ok("iolog replay log disk.raw --fill zero");
-    assert!(scratch.read("disk.raw").iter().all(|&byte| byte == 0));
+    assert!(scratch.read("disk.raw") == vec![0; image.len()]);
 }
 
 #[test]

@@ -95,3 +95,13 @@ pub(crate) fn frame_ends(log: &[u8]) -> Vec<(usize, usize)> {
     }
     ends
 }
+
+/// Unlike `Iterator::all`, it fails when there are no items.
+#[track_caller]
+pub(crate) fn assert_all<T: std::fmt::Debug>(
+    items: impl IntoIterator<Item = T>,
+    holds: impl Fn(&T) -> bool,
+) {
+    let checked = items.into_iter().inspect(|item| assert!(holds(item), "{item:?}")).count();
+    assert!(checked > 0, "there was nothing to check");
+}

@@ -149,8 +149,10 @@ fn what_cannot_be_seen_makes_a_gap_and_a_warning() {
     }
     // No part of the log that follows the mapping looks whole.
     let all = scratch.ok("iolog dump log --json").json_lines();
-    let kinds =
-        all.iter().map(|event| event["event"].as_str().unwrap()).filter(|&kind| kind != "context");
+    let kinds = all
+        .iter()
+        .map(|event| event["event"].as_str().unwrap())
+        .filter(|&kind| !["context", "doubt"].contains(&kind));
     assert_eq!(
         Vec::from_iter(kinds).join(" "),
         "header start complete gap start complete gap start complete gap exit"
