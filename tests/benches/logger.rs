@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 use iolog::{Logger, Mode, Payload, Request};
-use iolog_tests::figures::{Goal, is_benchmark, is_chosen, median, report};
+use iolog_tests::figures::{Goal, is_benchmark, is_chosen, median, medians, report};
 use iolog_tests::growth::{asked_size, own_cost, report_growth};
 use iolog_tests::outside::has;
 use iolog_tests::scratch::Scratch;
@@ -111,6 +111,21 @@ fn log_requests(path: &Path, requests: u64) {
     logger.close().unwrap();
 }
 
+/// The time that each of `thread_count` threads spends on a request, when all share one logger.
+fn shared_request_ns(thread_count: usize) -> f64 {
+    let folder = tempfile::tempdir().unwrap();
+    let (logger, began) =
+        (Logger::builder().create(folder.path().join("log")).unwrap(), Instant::now());
+    let request = |number| {
+        logger
+            .complete(logger.start(Request::read(offset_bytes(number), BLOCK_BYTES as u64)), Ok(()))
+    };
+    std::thread::scope(|scope| {
+        (0..thread_count).for_each(|_| _ = scope.spawn(|| (0..REQUESTS).for_each(request)))
+    });
+    began.elapsed().as_nanos() as f64 / REQUESTS as f64
+}
+
 fn bytes_per_request() -> f64 {
     let folder = tempfile::tempdir().unwrap();
     log_requests(&folder.path().join("log"), REQUESTS);
@@ -159,6 +174,10 @@ fn main() {
     );
     println!(
         "       with the file system's share, a request with a payload takes {payload_to_file:.0} ns"
+    );
+    let [alone, two, eight] = medians(|| [1, 2, 8].map(shared_request_ns));
+    println!(
+        "       a request takes its thread {alone:.0} ns alone, {two:.0} ns among two and {eight:.0} ns among eight"
     );
     report(
         "bytes of log for a request",

@@ -54,8 +54,12 @@ fn speed(scratch: &Scratch) {
         let detail = format!("{ours:.0} IOPS against {theirs:.0}");
         report(name, ours / theirs, Goal::AtLeast(least), &detail);
     };
-    let small = medians(|| [IOLOG, QEMU].map(|server| iops(scratch, server, SMALL)));
-    beside("4 KiB random writes with data, times blklogwrites", small, 2.0);
+    // Like blklogwrites, direct mode has a write in the log before it answers.
+    let direct = format!("{IOLOG} --mode direct");
+    let [background, direct, theirs] =
+        medians(|| [IOLOG, &direct, QEMU].map(|server| iops(scratch, server, SMALL)));
+    beside("4 KiB random writes with data, direct mode, times blklogwrites", [direct, theirs], 1.0);
+    beside("the same in background mode, which promises less", [background, theirs], 2.0);
     let [ours, theirs, bare] = medians(|| {
         [iops(scratch, IOLOG, LARGE), iops(scratch, QEMU, LARGE), bare_appends_per_second(scratch)]
     });

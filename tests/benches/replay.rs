@@ -64,30 +64,25 @@ fn tmpfs() {
     write_log(&scratch, 1e6, 1_000_000);
     // Its mmap engine cannot replay a log.
     let engines = ["psync", "io_uring --iodepth=32", "libaio --iodepth=32"];
-    let [ours, theirs @ ..] = medians::<4>(|| {
-        std::array::from_fn(|index| match index {
-            0 => timed(&scratch, &format!("{REPLAY} --speed max")).0,
-            _ => {
-                timed(
-                    &scratch,
-                    &format!("{FIO} --replay_no_stall=1 --ioengine={}", engines[index - 1]),
-                )
-                .0
-            }
-        })
-    });
-    let mut detail = format!("iolog {ours:.2} s");
-    engines
-        .iter()
-        .zip(theirs)
-        .for_each(|(engine, seconds)| write!(detail, ", fio {engine} {seconds:.2} s").unwrap());
-    let best = theirs.into_iter().fold(f64::MAX, f64::min);
-    report(
-        "1,000,000 requests on tmpfs, times as fast as fio's best",
-        best / ours,
-        Goal::AtLeast(2.0),
-        &detail,
-    );
+    let fio = |engine| format!("{FIO} --replay_no_stall=1 --ioengine={engine}");
+    let lines =
+        [format!("{REPLAY} --speed max"), fio(engines[0]), fio(engines[1]), fio(engines[2])];
+    // iolog reads the log on a second thread, and fio does not.
+    for (cores, pinning, least) in
+        [("both on one core", "taskset -c 0", 1.0), ("two threads against one", "", 2.0)]
+    {
+        let [ours, theirs @ ..] = medians(|| {
+            lines.each_ref().map(|line| timed(&scratch, &format!("{pinning} {line}")).0)
+        });
+        let mut detail = format!("iolog {ours:.2} s");
+        engines
+            .iter()
+            .zip(theirs)
+            .for_each(|(engine, seconds)| write!(detail, ", fio {engine} {seconds:.2} s").unwrap());
+        let best = theirs.into_iter().fold(f64::MAX, f64::min);
+        let name = format!("1,000,000 requests on tmpfs, {cores}, times as fast as fio's best");
+        report(&name, best / ours, Goal::AtLeast(least), &detail);
+    }
 }
 
 fn direct() {
