@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use iolog::internal::SizeTracker;
+use iolog::state::SizeTracker;
 use iolog::{
     Body, Complete, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Promise,
     Result, Source, Window,
 };
 use serde::Serialize;
 
-use crate::request::{Request, Scene};
+use crate::request::{Attribution, Request};
 use crate::walk::{tells_durability, walk};
 
 /// How a request ended.
@@ -87,7 +87,7 @@ impl Blame {
         let mut size = SizeTracker::new(header);
         let mut sizeless = Header::default();
         sizeless.ordering = ordering;
-        let mut scene = Scene::default();
+        let mut attribution = Attribution::default();
         let mut tracker =
             Tracker { durability: Durability::forgetful(false), ..Tracker::default() };
         walk(source, window, |event, inside| {
@@ -97,7 +97,8 @@ impl Blame {
             }
             match &event.body {
                 Body::Start(start) if touches(&start.op, bytes, &size) => {
-                    let touch = Touch::new(scene.request(event, start), ordering, tells_durability);
+                    let touch =
+                        Touch::new(attribution.request(event, start), ordering, tells_durability);
                     if inside {
                         tracker.start(touch)?;
                     } else if touch.status == Outcome::Unfinished {
@@ -114,13 +115,13 @@ impl Blame {
                     (tracker.last_gap_event, size) = (event.number, SizeTracker::new(&sizeless));
                 }
                 Body::Mark(_) => {
-                    scene.observe(event);
+                    attribution.observe(event);
                     let all = tracker.earlier.values_mut().chain(&mut tracker.blame.history);
                     for touch in all.rev().take_while(|touch| touch.next_mark.is_none()) {
-                        touch.next_mark.clone_from(&scene.mark);
+                        touch.next_mark.clone_from(&attribution.mark);
                     }
                 }
-                _ => scene.observe(event),
+                _ => attribution.observe(event),
             }
             size.observe(event);
             Ok(())

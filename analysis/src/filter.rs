@@ -8,7 +8,7 @@ use iolog::{
     Window,
 };
 
-use crate::request::Scene;
+use crate::request::Attribution;
 use crate::walk::walk;
 
 /// Conditions that a request must all meet. The default has none.
@@ -26,34 +26,19 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// It has one of these operations, if any are given.
-    pub fn ops(self, ops: &[OpKind]) -> Self {
-        Self { ops: ops.to_vec(), ..self }
-    }
-
-    /// It names some of these bytes, or is a resize that leaves the disk without some.
-    pub fn range(self, range: Option<Extent>) -> Self {
-        Self { range, ..self }
-    }
-
-    /// It is on this queue.
-    pub fn queue(self, queue: Option<u32>) -> Self {
-        Self { queue, ..self }
-    }
-
-    /// Its origin has this name, process id or thread id.
-    pub fn process(self, process: Option<String>) -> Self {
-        Self { process, ..self }
-    }
-
-    /// It failed.
-    pub fn failed(self, failed: bool) -> Self {
-        Self { failed, ..self }
-    }
-
-    /// It took longer than this.
-    pub fn slower_than(self, slower_than: Option<Duration>) -> Self {
-        Self { slower_than, ..self }
+    iolog::setters! {
+        /// It has one of these operations, if any are given.
+        ops: &[OpKind] => ops = ops.to_vec(),
+        /// It names some of these bytes, or is a resize that leaves the disk without some.
+        range: Option<Extent>,
+        /// It is on this queue.
+        queue: Option<u32>,
+        /// Its origin has this name, process id or thread id.
+        process: Option<String>,
+        /// It failed.
+        failed: bool,
+        /// It took longer than this.
+        slower_than: Option<Duration>,
     }
 
     /// Whether it asks how requests end, so that [`scan`](Self::scan) must read the log first.
@@ -101,16 +86,16 @@ impl Filter {
             return Ok(sink);
         }
         let passed = (header.ordering != Ordering::StartsOnly).then(Pairing::new);
-        Ok(Box::new(Filtered { filter: self, sink, scene: Scene::default(), passed }))
+        Ok(Box::new(Filtered { filter: self, sink, attribution: Attribution::default(), passed }))
     }
 
-    fn matches(&self, number: u64, start: &Start<'_>, scene: &Scene) -> bool {
+    fn matches(&self, number: u64, start: &Start<'_>, attribution: &Attribution) -> bool {
         let in_range = |range: Extent| match start.op {
             Op::Resize { size_bytes } => size_bytes < range.end_bytes(),
             op => op.extents().iter().any(|extent| extent.overlap(range).is_some()),
         };
         let is_by = |process: &str| {
-            scene.origin(start).is_some_and(|origin| {
+            attribution.origin(start).is_some_and(|origin| {
                 origin.name.as_deref() == Some(process)
                     || process.parse().is_ok_and(|id| [origin.pid, origin.tid].contains(&Some(id)))
             })
@@ -126,7 +111,7 @@ impl Filter {
 struct Filtered<'a> {
     filter: Filter,
     sink: Box<dyn Sink + 'a>,
-    scene: Scene,
+    attribution: Attribution,
     /// The open requests that were passed on, unless the log has no completions.
     passed: Option<Pairing<()>>,
 }
@@ -135,11 +120,11 @@ impl Sink for Filtered<'_> {
     fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
         // Giving names to a stack is slow, and no condition asks for them.
         if !matches!(event.body, Body::Stack(_)) {
-            self.scene.observe(event);
+            self.attribution.observe(event);
         }
         let passes = match (&event.body, &mut self.passed) {
             (Body::Start(start), passed) => {
-                let passes = self.filter.matches(event.number, start, &self.scene);
+                let passes = self.filter.matches(event.number, start, &self.attribution);
                 match passed {
                     Some(passed) if passes => passed.start(start.id, ())?,
                     Some(passed) => passed.complete(start.id),

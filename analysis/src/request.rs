@@ -1,10 +1,9 @@
 //! A request as results name it: what it asked, when, and on whose behalf.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use iolog::internal::StackTable;
+use iolog::state::LiveContexts;
 use iolog::{Body, Event, Op, OpKind, Start};
 use serde::{Serialize, Serializer};
 
@@ -98,32 +97,26 @@ pub(crate) fn as_text<S: Serializer>(value: &impl fmt::Display, out: S) -> Resul
 
 /// The origins, the stacks and the mark that are in force at an event.
 #[derive(Debug, Default)]
-pub(crate) struct Scene {
-    origins: BTreeMap<u32, Arc<Origin>>,
-    stacks: StackTable<Option<Arc<CallStack>>>,
+pub(crate) struct Attribution {
+    live: LiveContexts<Arc<Origin>, Option<Arc<CallStack>>>,
     symbols: Symbols,
     pub(crate) mark: Option<Arc<str>>,
 }
 
-impl Scene {
+impl Attribution {
     pub(crate) fn observe(&mut self, event: &Event<'_>) {
-        match event.body {
-            Body::Mark(name) => self.mark = Some(name.into()),
-            Body::Context(context) => {
-                let (pid, tid, name) = (context.pid, context.tid, context.name.clone());
-                self.origins.insert(context.id, Arc::new(Origin { pid, tid, name }));
-            }
-            Body::Stack(stack) => {
-                self.stacks.insert(stack.id, self.symbols.resolve(stack).map(Arc::new));
-            }
-            Body::Exit(exit) => self.origins.retain(|_, origin| origin.pid != Some(exit.pid)),
-            _ => {}
+        if let Body::Mark(name) = event.body {
+            self.mark = Some(name.into());
         }
+        let origin = |by: &iolog::Context| {
+            Arc::new(Origin { pid: by.pid, tid: by.tid, name: by.name.clone() })
+        };
+        self.live.observe(&event.body, origin, |stack| self.symbols.resolve(stack).map(Arc::new));
     }
 
     #[inline]
     pub(crate) fn origin(&self, start: &Start<'_>) -> Option<&Arc<Origin>> {
-        self.origins.get(&start.flags.origin?)
+        self.live.context_of(start)
     }
 
     #[inline]
@@ -142,7 +135,7 @@ impl Scene {
             time_ns: event.time_ns,
             queue: start.flags.queue,
             origin: self.origin(start).cloned(),
-            stack: self.stacks.get(start.stack).cloned().flatten(),
+            stack: self.live.stack_of(start).cloned().flatten(),
             mark: self.mark.clone(),
         }
     }

@@ -1,6 +1,5 @@
 //! The one pass over a log that every analysis makes.
 
-use iolog::internal::NO_FLUSHES_KEY;
 use iolog::{Event, Header, Ordering, Place, Result, Source, Window};
 
 /// Shows `visit` each event up to the window's end, and whether it is inside the window.
@@ -29,5 +28,6 @@ pub(crate) fn walk(
 
 /// Whether a change that the log does not show to be durable is known not to be.
 pub(crate) fn tells_durability(header: &Header) -> bool {
-    header.ordering != Ordering::StartsOnly && header.metadata_value(NO_FLUSHES_KEY).is_none()
+    header.ordering != Ordering::StartsOnly
+        && header.metadata_value(iolog::Header::NO_FLUSHES_KEY).is_none()
 }

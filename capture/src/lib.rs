@@ -1,6 +1,7 @@
 //! Reaches programs that do not link the library, by serving them a disk.
 //!
-//! Each front end serves any [`iolog::Disk`]. Recording is serving an [`iolog::Logged`] one. The
+//! [`Recorder`] makes a whole recording of a command. The NBD server and the FUSE mount also serve
+//! any [`iolog::Disk`] by themselves, and recording is then serving an [`iolog::Logged`] one. The
 //! crate is empty except on Linux.
 //!
 //! ```
@@ -28,24 +29,21 @@
 
 #[cfg(feature = "fuse")]
 pub mod fuse;
+mod hint;
 mod mount_table;
 mod nbd;
 mod origins;
-mod ranges;
+mod range_lock;
 mod recorder;
 mod status;
+mod supervision;
 mod sync;
-#[cfg_attr(not(target_arch = "x86_64"), path = "trace/elsewhere.rs")]
-mod trace;
+#[cfg_attr(not(target_arch = "x86_64"), path = "tracer/unsupported.rs")]
+mod tracer;
 
+pub use hint::Hint;
 pub use nbd::{NbdHandle, NbdServer};
 pub use origins::Origins;
-use recorder::{Notice, Order};
-
-/// A whole recording, as the command makes one. It is no part of the API, and can change in any
-/// release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::recorder::{CONTROL_VARIABLE, FrontEnd, Notice, Order, Recorder, send_mark};
-    pub use crate::trace::TraceOptions;
-}
+pub use recorder::{FrontEnd, Recorder, send_mark};
+pub use supervision::{CONTROL_VARIABLE, Notice, Order};
+pub use tracer::TracerOptions;

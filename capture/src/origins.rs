@@ -11,7 +11,7 @@ use crate::status;
 /// A thread is looked up again after this long, since it may have run another program, or ended
 /// and left its id to another.
 const FRESH_FOR: Duration = Duration::from_millis(100);
-const MOST_KEPT: usize = 4096;
+const MAX_KEPT: usize = 4096;
 
 /// Turns the thread ids that the kernel tells a front end into origins in a log.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl Origins {
             context,
             seen,
         });
-        if by_thread.len() >= MOST_KEPT {
+        if by_thread.len() >= MAX_KEPT {
             by_thread.clear();
         }
         Some(by_thread.entry(tid).or_insert(Known { seen, ..known }).origin)

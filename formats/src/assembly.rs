@@ -25,7 +25,7 @@ impl Request {
 }
 
 /// An event that borrows nothing.
-pub(crate) enum Item {
+pub(crate) enum Decoded {
     Start(u64, Request),
     /// Its data or its discard ranges are in [`Found`], so a step can give only one.
     StartWithTail(u64, Request),
@@ -51,16 +51,16 @@ pub(crate) fn status(errno: u32) -> Result<(), Errno> {
 /// What a decoder has found and the reader has not yet taken.
 #[derive(Default)]
 pub(crate) struct Found {
-    items: VecDeque<(Option<u64>, Item)>,
+    items: VecDeque<(Option<u64>, Decoded)>,
     taken: u64,
     pub(crate) data: Vec<u8>,
     pub(crate) ranges: Vec<Extent>,
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<iolog::Warning>,
 }
 
 impl Found {
     #[inline(always)]
-    pub(crate) fn push(&mut self, time_ns: Option<u64>, item: Item) {
+    pub(crate) fn push(&mut self, time_ns: Option<u64>, item: Decoded) {
         self.items.push_back((time_ns, item));
     }
 
@@ -70,21 +70,21 @@ impl Found {
         self.taken + self.items.len() as u64
     }
 
-    fn slot(&mut self, place: u64) -> Option<&mut Item> {
+    fn slot(&mut self, place: u64) -> Option<&mut Decoded> {
         Some(&mut self.items.get_mut(place.checked_sub(self.taken)? as usize)?.1)
     }
 
     /// Decides the undecided start at `place`.
     pub(crate) fn settle(&mut self, place: u64, is_request: bool) {
         if let Some(item) = self.slot(place)
-            && let Item::Undecided(id, request) = *item
+            && let Decoded::Undecided(id, request) = *item
         {
-            *item = if is_request { Item::Start(id, request) } else { Item::Withdrawn };
+            *item = if is_request { Decoded::Start(id, request) } else { Decoded::Withdrawn };
         }
     }
 
     /// Puts `item` in the reserved `place`.
-    pub(crate) fn fill(&mut self, place: u64, item: Item) {
+    pub(crate) fn fill(&mut self, place: u64, item: Decoded) {
         if let Some(slot) = self.slot(place) {
             *slot = item;
         }
@@ -93,7 +93,7 @@ impl Found {
     /// Warns of something that happened `count` times, unless that is never.
     pub(crate) fn warn_of(&mut self, what: impl Display, count: u64) {
         if count > 0 {
-            self.warnings.push(format!("{what}: {count}"));
+            self.warnings.push(format!("{what}: {count}").into());
         }
     }
 }
@@ -165,7 +165,7 @@ impl<D: Decoder> Source for Assembly<D> {
         let (time_ns, body) = loop {
             let next = found
                 .items
-                .pop_front_if(|item| !matches!(item.1, Item::Undecided(..) | Item::Reserved));
+                .pop_front_if(|item| !matches!(item.1, Decoded::Undecided(..) | Decoded::Reserved));
             let Some((time_ns, item)) = next else {
                 if self.end.is_some() {
                     return Ok(None);
@@ -175,31 +175,31 @@ impl<D: Decoder> Source for Assembly<D> {
             };
             found.taken += 1;
             let body = match item {
-                Item::Undecided(..) | Item::Reserved | Item::Withdrawn => continue,
+                Decoded::Undecided(..) | Decoded::Reserved | Decoded::Withdrawn => continue,
                 // The usual events have their own way out, so that they are built in place.
-                Item::Start(id, Request { kind: OpKind::Read, extent, flags, .. }) => {
+                Decoded::Start(id, Request { kind: OpKind::Read, extent, flags, .. }) => {
                     let start = Start::new(id, Op::Read(extent), flags, Content::None);
                     return admit(&mut self.sequencer, time_ns, Body::Start(start));
                 }
-                Item::Start(id, Request { kind: OpKind::Write, extent, flags, .. }) => {
+                Decoded::Start(id, Request { kind: OpKind::Write, extent, flags, .. }) => {
                     let start = Start::new(id, Op::Write(extent), flags, Content::None);
                     return admit(&mut self.sequencer, time_ns, Body::Start(start));
                 }
-                Item::Complete(id, status) => {
+                Decoded::Complete(id, status) => {
                     let body = Body::Complete(Complete::new(id, status));
                     return admit(&mut self.sequencer, time_ns, body);
                 }
-                Item::Start(id, request) => {
+                Decoded::Start(id, request) => {
                     self.extent = [request.extent];
                     let op = op(&request, &self.extent);
                     Body::Start(Start::new(id, op, request.flags, Content::None))
                 }
-                Item::StartWithTail(id, request) => {
+                Decoded::StartWithTail(id, request) => {
                     let is_write = request.kind == OpKind::Write;
                     let content = if is_write { Content::Data(&found.data) } else { Content::None };
                     Body::Start(Start::new(id, op(&request, &found.ranges), request.flags, content))
                 }
-                Item::CompleteForeign(id, status, code, has_data) => {
+                Decoded::CompleteForeign(id, status, code, has_data) => {
                     let mut complete = Complete::new(id, status);
                     complete.foreign_status = (code != 0).then_some(code.into());
                     if has_data {
@@ -207,12 +207,12 @@ impl<D: Decoder> Source for Assembly<D> {
                     }
                     Body::Complete(complete)
                 }
-                Item::Gap(lost_events) => Body::Gap(Gap::new(lost_events)),
-                Item::Mark(name) => {
+                Decoded::Gap(lost_events) => Body::Gap(Gap::new(lost_events)),
+                Decoded::Mark(name) => {
                     self.mark = name;
                     Body::Mark(&self.mark)
                 }
-                Item::Context(context) => {
+                Decoded::Context(context) => {
                     self.context = context;
                     Body::Context(&self.context)
                 }
@@ -226,7 +226,7 @@ impl<D: Decoder> Source for Assembly<D> {
         self.end.filter(|_| self.found.items.is_empty())
     }
 
-    fn take_warnings(&mut self) -> Vec<String> {
+    fn take_typed_warnings(&mut self) -> Vec<iolog::Warning> {
         std::mem::take(&mut self.found.warnings)
     }
 }

@@ -22,12 +22,21 @@ pub struct Health {
     /// How the log ends, unless damage stopped the reading.
     pub end: Option<End>,
     /// What else its reader had to say.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<iolog::Warning>,
     /// The doubts that its writer stored.
     pub doubts: Vec<String>,
 }
 
 impl Health {
+    /// What `iolog check --json` prints.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "sound": self.is_sound(), "format": self.format.name(), "events": self.events, "gaps": self.gaps,
+            "end": self.end.map_or("unknown", End::name),
+            "damage": Vec::from_iter(self.damage.iter().map(Error::to_string)), "doubts": self.doubts,
+        })
+    }
+
     /// Whether the log has no damage and ends cleanly.
     pub fn is_sound(&self) -> bool {
         self.damage.is_empty() && self.end == Some(End::Clean)
@@ -119,7 +128,7 @@ fn copy<S: Source>(
             }
         }
     }
-    (health.end, health.warnings) = (source.end(), source.take_warnings());
+    (health.end, health.warnings) = (source.end(), source.take_typed_warnings());
     health.doubts = source.doubts().to_vec();
     let Some(mut writer) = writer else { return Ok(()) };
     writer.finish()?;

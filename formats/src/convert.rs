@@ -2,73 +2,70 @@
 
 use std::collections::HashSet;
 
-use iolog::internal::SizeTracker;
+use iolog::state::{Outcome, SizeTracker};
 use iolog::{
     Body, Complete, Compression, Content, DigestBlock, Event, Header, Ordering, Payload, Place,
-    Result, Sink, Source, Window,
+    Result, Sink, Source, Warning, WarningKind, Window,
 };
 
-use crate::losses::is_short;
-
 /// More than any source lists.
-const MOST_DOUBTS: usize = 1000;
+const MAX_DOUBTS: usize = 1000;
 
 /// Which events to copy, and how much of each. The default is everything.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Conversion {
     window: Window,
-    most_payload: Option<Payload>,
+    max_payload: Option<Payload>,
     compression: Option<Compression>,
     sector_size_bytes: Option<u32>,
     ends_strictly: bool,
 }
 
 impl Conversion {
-    /// Copies only these events, after the contexts that are in use where they begin.
-    ///
-    /// A change that is open at their end, and later fails or falls short, is followed by its
-    /// completion. Every doubt of the whole log is copied.
-    pub fn window(self, window: Window) -> Self {
-        Self { window, ..self }
+    iolog::setters! {
+        /// Copies only these events, after the contexts that are in use where they begin.
+        ///
+        /// A change that is open at their end, and later fails or falls short, is followed by its
+        /// completion. Every doubt of the whole log is copied.
+        window: Window,
+        /// Changes the header's compression.
+        compression: Option<Compression>,
+        /// Changes the header's sector size, in which a log-writes log counts.
+        sector_size_bytes: Option<u32>,
+        /// Keeps at most this much of each payload.
+        payloads: Option<Payload> => max_payload = payloads,
     }
 
     /// Adds no completion from past the window, as a listing must not.
-    #[doc(hidden)]
     pub fn ending_strictly(self) -> Self {
         Self { ends_strictly: true, ..self }
-    }
-
-    /// Keeps at most this much of each payload.
-    pub fn payloads(self, most_payload: Option<Payload>) -> Self {
-        Self { most_payload, ..self }
-    }
-
-    /// Changes the header's compression.
-    pub fn compression(self, compression: Option<Compression>) -> Self {
-        Self { compression, ..self }
-    }
-
-    /// Changes the header's sector size, in which a log-writes log counts.
-    pub fn sector_size_bytes(self, sector_size_bytes: Option<u32>) -> Self {
-        Self { sector_size_bytes, ..self }
     }
 
     /// Copies from `source` into the sink that `begin` makes for the new header, and finishes it.
     /// Returns the warnings of both.
     pub fn run<'a>(
-        mut self,
+        self,
         source: &mut dyn Source,
         begin: impl FnOnce(&Header) -> Result<Box<dyn Sink + 'a>>,
     ) -> Result<Vec<String>> {
+        self.run_typed(source, begin).map(|warnings| Warning::messages(&warnings))
+    }
+
+    /// The same, and each warning has its kind and its hint.
+    pub fn run_typed<'a>(
+        mut self,
+        source: &mut dyn Source,
+        begin: impl FnOnce(&Header) -> Result<Box<dyn Sink + 'a>>,
+    ) -> Result<Vec<Warning>> {
         let mut header = source.header().clone();
-        let most = self.most_payload.unwrap_or(Payload::Data);
-        header.read_payload = header.read_payload.min(most);
-        header.write_payload = header.write_payload.min(most);
+        let max_payload = self.max_payload.unwrap_or(Payload::Data);
+        header.read_payload = header.read_payload.min(max_payload);
+        header.write_payload = header.write_payload.min(max_payload);
         header.compression = self.compression.unwrap_or(header.compression);
         header.sector_size_bytes = self.sector_size_bytes.or(header.sector_size_bytes);
         let mut copier = Copier {
-            most,
+            max_payload,
             block: header.digest_block,
             digests: Vec::new(),
             has_completions: header.ordering != Ordering::StartsOnly,
@@ -141,15 +138,15 @@ impl Conversion {
                 sink.write_event(&Event::new(None, Body::Doubt(text)))?;
             }
         }
-        let mut warnings = source.take_warnings();
-        warnings.extend(own_doubts);
-        warnings.extend(sink.finish()?);
+        let mut warnings = source.take_typed_warnings();
+        warnings.extend(own_doubts.iter().map(|text| Warning::new(WarningKind::Result, text)));
+        warnings.extend(sink.finish()?.iter().map(|text| Warning::new(WarningKind::Output, text)));
         Ok(warnings)
     }
 }
 
 struct Copier {
-    most: Payload,
+    max_payload: Payload,
     block: DigestBlock,
     digests: Vec<u64>,
     has_completions: bool,
@@ -162,7 +159,7 @@ impl Copier {
     /// Takes an event past the window, and tells whether a replay of the part needs it.
     fn is_late_failure(&mut self, event: &Event<'_>) -> bool {
         matches!(&event.body, Body::Complete(complete @ Complete { start: Some(start), .. })
-            if self.open_changes.remove(&start.number) && (complete.status.is_err() || is_short(complete)))
+            if self.open_changes.remove(&start.number) && Outcome::of(complete) != Outcome::Done)
     }
 
     fn copy(&mut self, event: Event<'_>, sink: &mut dyn Sink) -> Result<()> {
@@ -175,7 +172,7 @@ impl Copier {
             Body::Complete(Complete { start: Some(start), .. }) if start.op.is_change() => {
                 self.open_changes.remove(&start.number);
             }
-            Body::Doubt(text) if self.doubts.len() < MOST_DOUBTS => {
+            Body::Doubt(text) if self.doubts.len() < MAX_DOUBTS => {
                 self.doubts.insert((*text).to_owned());
             }
             _ => {}
@@ -183,19 +180,19 @@ impl Copier {
         let (extent, content) = match &mut event.body {
             Body::Start(start) => {
                 // A register can hold a piece of the data.
-                if self.most < Payload::Data {
+                if self.max_payload < Payload::Data {
                     start.registers = Default::default();
                 }
                 (start.op.extents().first().copied(), &mut start.content)
             }
             Body::Complete(complete) => (complete.extent(), &mut complete.content),
             // It could hold anything, so it is left out of a log that must not hold data.
-            Body::Unknown(_) if self.most < Payload::Data => return Ok(()),
+            Body::Unknown(_) if self.max_payload < Payload::Data => return Ok(()),
             _ => return sink.write_event(&event),
         };
-        if content.form() > self.most {
+        if content.form() > self.max_payload {
             *content = match (*content, extent) {
-                (Content::Data(data), Some(extent)) if self.most == Payload::Digest => {
+                (Content::Data(data), Some(extent)) if self.max_payload == Payload::Digest => {
                     self.digests.clear();
                     self.digests.extend(self.block.digests(extent.offset_bytes, data));
                     Content::Digests(&self.digests)

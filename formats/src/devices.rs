@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use iolog::{Error, Result, limits};
 
-use crate::Plain;
+use crate::{Escaped, Hint};
 
 /// The most devices whose requests are counted.
-pub(crate) const MOST_DEVICES: u64 = 1 << 16;
-const MOST_NAME_BYTES: u64 = 4096;
+pub(crate) const MAX_DEVICES: u64 = 1 << 16;
+const MAX_NAME_BYTES: u64 = 4096;
 /// The most devices that a message names.
 const LISTED_DEVICES: usize = 20;
 
@@ -61,9 +61,9 @@ impl Devices {
         if let Some(requests) = self.other_requests.get_mut(name) {
             *requests += more;
         } else {
-            limits::check(name.len() as u64, MOST_NAME_BYTES, "bytes in a device's name")?;
+            limits::check(name.len() as u64, MAX_NAME_BYTES, "bytes in a device's name")?;
             let count = self.other_requests.len() as u64 + 1;
-            limits::check(count, MOST_DEVICES, "devices in one log")?;
+            limits::check(count, MAX_DEVICES, "devices in one log")?;
             self.name_bytes += name.len() as u64;
             limits::check(self.name_bytes, 4 << 20, "bytes in the names of devices")?;
             self.other_requests.insert(name.to_vec(), more);
@@ -78,27 +78,28 @@ impl Devices {
     }
 
     /// Judges the choice at the trace's end. Returns a warning if requests were left out.
-    pub(crate) fn finish(&self) -> Result<Option<String>> {
+    pub(crate) fn finish(&self) -> Result<Option<iolog::Warning>> {
         let (noun, chosen) = (self.noun, self.chosen.as_deref().unwrap_or_default());
         let others = || self.other_requests.iter().map(|(name, &requests)| (&name[..], requests));
         if self.was_asked_for && self.chosen_requests == 0 {
             let found = if others().len() == 0 { "none".into() } else { list(others()) };
             return Err(Error::invalid(format_args!(
                 "it has no requests for the {noun} \"{}\"; it has {found}",
-                Plain(String::from_utf8_lossy(chosen))
+                Escaped(String::from_utf8_lossy(chosen))
             )));
         }
         if others().len() == 0 {
             return Ok(None);
         }
         if self.was_asked_for {
-            return Ok(Some(format!("--device left out {}", list(others()))));
+            return Ok(Some(format!("the choice of {noun} left out {}", list(others())).into()));
         }
         Err(Error::invalid(format_args!(
-            "it has requests for {} {noun}s: {}; choose one with --device",
+            "it has requests for {} {noun}s: {}",
             others().len() + 1,
             list(others().chain([(chosen, self.chosen_requests)]))
-        )))
+        ))
+        .with_hint(Hint::Device))
     }
 }
 
@@ -110,7 +111,7 @@ fn list<'a>(devices: impl Iterator<Item = (&'a [u8], u64)>) -> String {
         let plural = if requests == 1 { "" } else { "s" };
         format!(
             "{} ({requests} request{plural})",
-            Plain(format_args!("{:.300}", String::from_utf8_lossy(name)))
+            Escaped(format_args!("{:.300}", String::from_utf8_lossy(name)))
         )
     };
     let mut parts: Vec<_> = devices.iter().take(LISTED_DEVICES).map(describe).collect();

@@ -1,6 +1,7 @@
 //! Counts what a log holds.
 
 use iolog::{Body, End, Event, Op, OpKind, Ordering, Payload, Result, Source};
+use serde_json::{Value, json};
 
 /// How many marks are kept by name.
 const MARKS_KEPT: usize = 1000;
@@ -94,5 +95,45 @@ impl Inventory {
             }
             _ => {}
         }
+    }
+    /// From the earliest time to the latest.
+    pub fn duration_ns(&self) -> Option<u64> {
+        self.times_ns.map(|(earliest, latest)| latest - earliest)
+    }
+
+    /// What `iolog info --json` prints of a log with this format and header.
+    pub fn to_json(&self, format: crate::Format, header: &iolog::Header) -> Value {
+        let requests = OpKind::ALL.map(|kind| (kind.name(), self.requests(kind)));
+        let requests = requests
+            .map(|(name, amount)| (name, json!({"count": amount.count, "bytes": amount.bytes})));
+        let marks =
+            self.first_marks.iter().map(|(event, name)| json!({"event": event, "name": name}));
+        json!({
+            "format": format.name(),
+            "ordering": header.ordering.name(),
+            "mode": header.mode.map(iolog::Mode::name),
+            "read_payload": header.read_payload.name(),
+            "write_payload": header.write_payload.name(),
+            "digest_block": header.digest_block.size_bytes(),
+            "compression": header.compression.name(),
+            "disk_size": header.disk_size_bytes,
+            "sector_size": header.sector_size_bytes,
+            "start_unix_ns": header.start_unix_ns,
+            "cut": header.cut,
+            "metadata": header.metadata,
+            "events": self.events,
+            "duration_ns": self.duration_ns(),
+            "requests": Value::from_iter(requests),
+            "failed": self.failed,
+            "unfinished": self.unfinished,
+            "writes_with_data": self.writes_with_data,
+            "reads_with_payload": self.reads_with_payload,
+            "highest_byte": self.highest_byte,
+            "gaps": self.gaps,
+            "doubts": self.doubts,
+            "mark_count": self.marks,
+            "marks": Value::from_iter(marks),
+            "end": self.end.map_or("unknown", End::name),
+        })
     }
 }

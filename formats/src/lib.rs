@@ -12,15 +12,29 @@
 //! assert!(trace.next_event()?.is_some());
 //! # Ok(()) }
 //! ```
+//!
+//! [`check`] finds damage in a log, and saves what is whole:
+//!
+//! ```no_run
+//! use std::path::Path;
+//! let (options, overwrite) = (iolog_formats::Trace::options(), false);
+//! let repaired = Some((Path::new("repaired.log"), overwrite));
+//! let health = iolog_formats::check(Path::new("trace.log"), &options, repaired, |_| {})?;
+//! println!("{} events are whole, and {} places damaged", health.events, health.damage.len());
+//! # Ok::<(), iolog::Error>(())
+//! ```
 
 mod assembly;
 mod block;
 mod bytes;
 mod check;
+mod codecs;
 mod convert;
 mod devices;
+mod escaped;
 mod fio;
 mod format;
+mod hint;
 mod identity;
 mod image;
 mod input;
@@ -34,7 +48,6 @@ mod nbdkit;
 mod outcomes;
 mod output;
 mod perfetto;
-mod plain;
 #[cfg(feature = "qcow2")]
 mod qcow2;
 mod reorder;
@@ -45,23 +58,16 @@ mod vbox;
 mod words;
 
 pub use block::Level;
+pub use check::{Health, check};
 pub use convert::Conversion;
+pub use escaped::{Escaped, write_json};
 pub use fio::FioWait;
 pub use format::Format;
-pub use image::{Image, ImageFormat, ImageOptions};
+pub use hint::{Choice, Hint};
+pub use image::{Image, ImageFormat, ImageOptions, save_raw};
 pub use input::Progress;
-use output::OutputFile;
-use plain::{Plain, write_json};
+pub use inventory::{Amount, Inventory};
+pub use nbd::wire as nbd_wire;
+pub use output::OutputFile;
 pub use trace::{Trace, TraceOptions};
 pub use units::TimeUnit;
-
-/// What the other iolog crates use. It is no part of the API, and can change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::check::{Health, check};
-    pub use crate::image::save_raw;
-    pub use crate::inventory::{Amount, Inventory};
-    pub use crate::nbd::wire as nbd_wire;
-    pub use crate::output::OutputFile;
-    pub use crate::plain::{Plain, write_json};
-}

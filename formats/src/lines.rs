@@ -10,7 +10,7 @@ use crate::input::Input;
 use crate::words::quote;
 
 /// The longest line of a format whose lines hold no payloads.
-pub(crate) const MOST_LINE_BYTES: u64 = 64 << 10;
+pub(crate) const MAX_LINE_BYTES: u64 = 64 << 10;
 const READ_BYTES: usize = 64 << 10;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -24,7 +24,7 @@ fn is_utf16(head: &[u8]) -> bool {
 }
 
 /// The first lines with content, for telling a file's format. The last may be cut.
-pub(crate) fn head_lines(head: &[u8], most_lines: usize) -> Vec<String> {
+pub(crate) fn head_lines(head: &[u8], max_lines: usize) -> Vec<String> {
     let mut bytes = Vec::new();
     // Memory cannot fail to be read, and bad UTF-16 is replaced.
     let _ = as_utf8(head, is_utf16(head)).read_to_end(&mut bytes);
@@ -32,7 +32,7 @@ pub(crate) fn head_lines(head: &[u8], most_lines: usize) -> Vec<String> {
     ends.scan(0, |start, end| Some(&bytes[std::mem::replace(start, end + 1)..end]))
         .map(|line| &line[trim(line)])
         .filter(|line| has_content(line))
-        .take(most_lines)
+        .take(max_lines)
         .map(|line| String::from_utf8_lossy(line).into_owned())
         .collect()
 }
@@ -70,15 +70,15 @@ pub(crate) struct Lines {
     /// Where the space before it begins.
     indent_start: usize,
     number: u64,
-    most_bytes: u64,
+    max_bytes: u64,
     has_newline: bool,
     ends_in_space: bool,
     after_return: bool,
 }
 
 impl Lines {
-    /// A line longer than `most_bytes` is an error.
-    pub(crate) fn new(input: Input, most_bytes: u64) -> Self {
+    /// A line longer than `max_bytes` is an error.
+    pub(crate) fn new(input: Input, max_bytes: u64) -> Self {
         let is_utf16 = is_utf16(input.head());
         Self {
             input: as_utf8(input, is_utf16),
@@ -87,7 +87,7 @@ impl Lines {
             line: 0..0,
             indent_start: 0,
             number: 0,
-            most_bytes,
+            max_bytes,
             has_newline: true,
             ends_in_space: false,
             after_return: false,
@@ -116,7 +116,7 @@ impl Lines {
         unread.first().filter(|byte| matches!(byte, b'$'..=b'~'))?;
         let length = memchr::memchr2(b'\n', b'\r', unread)?;
         let end_bytes = match unread[length - 1..] {
-            _ if length as u64 > self.most_bytes => return None,
+            _ if length as u64 > self.max_bytes => return None,
             [b'!'..=0xff, b'\n', ..] => 1,
             [b'!'..=0xff, b'\r', b'\n', ..] => 2,
             _ => return None,
@@ -164,7 +164,7 @@ impl Lines {
             }
             let found = memchr::memchr2(b'\n', b'\r', &self.buffer[start + length..end]);
             length = found.map_or(end - start, |at| length + at);
-            limits::check(length as u64, self.most_bytes, "or more bytes in a line")?;
+            limits::check(length as u64, self.max_bytes, "or more bytes in a line")?;
             self.has_newline = found.is_some();
             if self.has_newline || !self.fill()? {
                 let line = self.unread.start..self.unread.start + length;
@@ -259,13 +259,16 @@ impl Passed {
         Ok(())
     }
 
-    pub(crate) fn finish(&self, warnings: &mut Vec<String>) -> End {
+    pub(crate) fn finish(&self, warnings: &mut Vec<iolog::Warning>) -> End {
         if self.count > 0 {
             let Self { count, first, .. } = self;
-            warnings.push(format!("left out lines that are not requests, from {first}: {count}"));
+            warnings.push(
+                format!("left out lines that are not requests, from {first}: {count}").into(),
+            );
         }
         let Some(error) = &self.torn else { return End::Clean };
-        warnings.push(format!("{error}; it is the last and has no newline, so it was left out"));
+        warnings
+            .push(format!("{error}; it is the last and has no newline, so it was left out").into());
         End::CutOff
     }
 }

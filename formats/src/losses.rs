@@ -2,64 +2,40 @@
 
 use std::collections::BTreeMap;
 
+use iolog::state::Outcome;
 use iolog::{Complete, Content, Event};
 
 /// The longest write-zeroes that an export spells out as data.
-pub(crate) const MOST_ZERO_BYTES: u64 = 16 << 30;
+pub(crate) const MAX_ZERO_BYTES: u64 = 16 << 30;
 
 /// A way in which the output differs from the log.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Loss {
-    Completion,
-    Failed,
-    Payload,
-    Fua,
-    Queue,
-    WriteZeroes,
-    Resize,
-    Overlap,
-    Empty,
-    Split,
-    Trim,
-    Gap,
-    OtherEvent,
-    TimeDropped,
-    TimeUnknown,
-    TimeRounded,
-    TimeBackwards,
-    /// One that only a single format has.
-    Own(&'static str),
-}
+pub(crate) struct Loss(pub(crate) &'static str);
 
+/// Those that several formats have.
 impl Loss {
-    fn describe(self) -> &'static str {
-        match self {
-            Self::Completion => "completions dropped",
-            Self::Failed => "requests that failed or fell short, written like any other",
-            Self::Payload => "payloads dropped",
-            Self::Fua => "FUA flags dropped",
-            Self::Queue => "requests moved to the only queue",
-            Self::WriteZeroes => "write-zeroes written as plain writes",
-            Self::Resize => "resizes dropped",
-            Self::Overlap => "requests in flight together, written one after the other",
-            Self::Empty => "requests for no bytes dropped",
-            Self::Split => "requests split over several lines",
-            Self::Trim => "discards written as trim lines, which fio before 3.34 skips",
-            Self::Gap => "gaps dropped, where the log had lost events",
-            Self::OtherEvent => "marks and other events that are not requests dropped",
-            Self::TimeDropped => "times dropped, which only version 3 (--to fio) keeps",
-            Self::TimeUnknown => "unknown times written as the time before",
-            Self::TimeRounded => "times rounded to whole microseconds, from 1",
-            Self::Own(text) => text,
-            Self::TimeBackwards => "times that went backwards written as the time before",
-        }
-    }
-}
-
-/// Whether a request succeeded without moving all its bytes.
-pub(crate) fn is_short(complete: &Complete<'_>) -> bool {
-    let sizes = complete.transferred_bytes.zip(complete.start);
-    complete.status.is_ok() && sizes.is_some_and(|(moved, start)| moved < start.length_bytes)
+    pub(crate) const COMPLETION: Self = Self("completions dropped");
+    pub(crate) const FAILED: Self =
+        Self("requests that failed or fell short, written like any other");
+    pub(crate) const PAYLOAD: Self = Self("payloads dropped");
+    pub(crate) const FUA: Self = Self("FUA flags dropped");
+    pub(crate) const QUEUE: Self = Self("requests moved to the only queue");
+    pub(crate) const WRITE_ZEROES: Self = Self("write-zeroes written as plain writes");
+    pub(crate) const RESIZE: Self = Self("resizes dropped");
+    pub(crate) const OVERLAP: Self =
+        Self("requests in flight together, written one after the other");
+    pub(crate) const EMPTY: Self = Self("requests for no bytes dropped");
+    pub(crate) const SPLIT: Self = Self("requests split over several lines");
+    pub(crate) const TRIM: Self =
+        Self("discards written as trim lines, which fio before 3.34 skips");
+    pub(crate) const GAP: Self = Self("gaps dropped, where the log had lost events");
+    pub(crate) const OTHER_EVENT: Self =
+        Self("marks and other events that are not requests dropped");
+    pub(crate) const TIME_DROPPED: Self = Self("times dropped, which only version 3 keeps");
+    pub(crate) const TIME_UNKNOWN: Self = Self("unknown times written as the time before");
+    pub(crate) const TIME_ROUNDED: Self = Self("times rounded to whole microseconds, from 1");
+    pub(crate) const TIME_BACKWARDS: Self =
+        Self("times that went backwards written as the time before");
 }
 
 pub(crate) struct Losses {
@@ -85,18 +61,18 @@ impl Losses {
     }
 
     pub(crate) fn count_payload(&mut self, event: &Event<'_>) {
-        self.count(Loss::Payload, event.content() != Content::None);
+        self.count(Loss::PAYLOAD, event.content() != Content::None);
     }
 
     /// For a format that keeps only the errno of a completion.
     pub(crate) fn count_details(&mut self, complete: &Complete<'_>) {
-        self.count(Loss::Own("short transfers written as whole ones"), is_short(complete));
-        self.count(Loss::Own("foreign status codes dropped"), complete.foreign_status.is_some());
+        let is_short = matches!(Outcome::of(complete), Outcome::Short(_));
+        self.count(Loss("short transfers written as whole ones"), is_short);
+        self.count(Loss("foreign status codes dropped"), complete.foreign_status.is_some());
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let describe =
-            |(loss, count): (&Loss, _)| format!("{}: {}: {count}", self.label, loss.describe());
+        let describe = |(loss, count): (&Loss, _)| format!("{}: {}: {count}", self.label, loss.0);
         self.counts.iter().map(describe).collect()
     }
 }

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use iolog::{End, Errno, Error, Extent, Flags, Header, OpKind, Result, Source, limits};
 
 use crate::TraceOptions;
-use crate::assembly::{Assembly, Decoder, Found, Item, Request, status};
+use crate::assembly::{Assembly, Decoded, Decoder, Found, Request, status};
 use crate::devices::Devices;
 use crate::input::Input;
 use crate::lines::{Lines, Passed, head_lines};
 
 /// The reply to an extents request is one line, with up to 2^20 extents.
-const MOST_LINE_BYTES: u64 = 64 << 20;
+const MAX_LINE_BYTES: u64 = 64 << 20;
 use crate::words::{SECOND_NS, Words, bad_number, number, quote, scaled};
 
 const ERRORS: [(&str, u32); 8] = [
@@ -26,7 +26,7 @@ const ERRORS: [(&str, u32); 8] = [
 ];
 /// What `--device` calls the export with the empty name.
 const DEFAULT_EXPORT: &[u8] = b"default";
-const MOST_CONNECTIONS: u64 = 1 << 14;
+const MAX_CONNECTIONS: u64 = 1 << 14;
 
 /// The Unix time of the `YYYY-MM-DD HH:MM:SS.FRACTION` that a line begins with, and the rest.
 #[inline]
@@ -114,7 +114,7 @@ pub(crate) fn open(input: Input, options: &TraceOptions) -> Result<Box<dyn Sourc
         unmatched: 0,
     };
     let importer =
-        Importer { lines: Lines::new(input, MOST_LINE_BYTES), passed: Passed::default(), state };
+        Importer { lines: Lines::new(input, MAX_LINE_BYTES), passed: Passed::default(), state };
     Ok(Assembly::boxed(importer, header, Found::default()))
 }
 
@@ -167,7 +167,7 @@ impl State {
                 _ => return Err(Error::invalid("it has neither return=0 nor an error")),
             };
             match self.open.remove(&key) {
-                Some(Some(id)) => found.push(time_ns, Item::Complete(id, status)),
+                Some(Some(id)) => found.push(time_ns, Decoded::Complete(id, status)),
                 Some(None) => {}
                 None => self.unmatched += 1,
             }
@@ -192,7 +192,7 @@ impl State {
         self.open.insert(key, id);
         if let Some(id) = id {
             self.last_id = id;
-            found.push(time_ns, Item::Start(id, request));
+            found.push(time_ns, Decoded::Start(id, request));
         }
         Ok(())
     }
@@ -204,7 +204,7 @@ impl State {
                 let (name, _) =
                     export(words.rest()).ok_or_else(|| Error::invalid("it names no export"))?;
                 limits::check(name.len() as u64, limits::MARK_BYTES, "bytes in an export's name")?;
-                limits::check(self.exports.len() as u64, MOST_CONNECTIONS, "open connections")?;
+                limits::check(self.exports.len() as u64, MAX_CONNECTIONS, "open connections")?;
                 self.exports.remove(&connection);
                 self.exports.extend((name != DEFAULT_EXPORT).then(|| (connection, name.to_vec())));
             }

@@ -2,15 +2,14 @@
 
 use std::collections::VecDeque;
 
+use iolog::state::Outcome;
 use iolog::{Errno, Event, Ordering, Pairing, Result};
 
-use crate::losses::is_short;
-
-const MOST_ENTRIES: usize = 1 << 16;
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_ENTRIES: usize = 1 << 16;
+const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Outcome {
+pub(crate) struct Completed {
     pub(crate) status: Result<(), Errno>,
     pub(crate) duration_ns: Option<u64>,
     /// The bytes moved, if it succeeded without moving all.
@@ -21,7 +20,7 @@ struct Entry<T> {
     value: T,
     size_bytes: u64,
     awaited_id: Option<u64>,
-    outcome: Option<Outcome>,
+    outcome: Option<Completed>,
 }
 
 /// Gives entries back in the order of their starts. One that waits too long gets no outcome.
@@ -68,17 +67,21 @@ impl<T> Outcomes<T> {
         let Some(index) = place.checked_sub(self.taken) else { return false };
         let entry = &mut self.entries[index as usize];
         entry.awaited_id = None;
-        entry.outcome = Some(Outcome {
+        entry.outcome = Some(Completed {
             status: complete.status,
             duration_ns: event.duration_ns(),
-            short_bytes: complete.transferred_bytes.filter(|_| is_short(complete)),
+            short_bytes: if let Outcome::Short(moved_bytes) = Outcome::of(complete) {
+                Some(moved_bytes)
+            } else {
+                None
+            },
         });
         true
     }
 
     /// The oldest entry, if it need not or cannot wait any longer.
-    pub(crate) fn pop(&mut self, is_at_end: bool) -> Option<(T, Option<Outcome>)> {
-        let must = is_at_end || self.entries.len() > MOST_ENTRIES || self.held_bytes > MOST_BYTES;
+    pub(crate) fn pop(&mut self, is_at_end: bool) -> Option<(T, Option<Completed>)> {
+        let must = is_at_end || self.entries.len() > MAX_ENTRIES || self.held_bytes > MAX_BYTES;
         let entry = self.entries.pop_front_if(|entry| must || entry.awaited_id.is_none())?;
         self.taken += 1;
         self.held_bytes -= entry.size_bytes;

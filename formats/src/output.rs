@@ -2,17 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-#[cfg(unix)]
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::{Path, PathBuf};
 
-use iolog::internal::sync_folder_of;
-use iolog::{Error, Header, Payload, Result};
+use iolog::files::{create_unnamed, give_name, is_stream, keep_private, sync_folder_of};
+use iolog::{Error, Header, Result};
 use tempfile::TempPath;
 
+use crate::Hint;
 use crate::identity::identity;
 
-const EXISTS: &str = "it exists; use --force to replace it";
 const NOT_STDOUT: &str = "standard output cannot be used here; name a file";
 const PREFIX: &str = ".iolog-";
 
@@ -30,8 +29,7 @@ pub struct OutputFile {
 impl OutputFile {
     /// Begins the file for a log with this header. Only its owner can read one with payloads.
     pub fn create(path: &Path, overwrite: bool, header: &Header) -> Result<Self> {
-        let private = header.read_payload.max(header.write_payload) > Payload::None;
-        Self::open(path, overwrite, private).map_err(|error| error.at(path.display()))
+        Self::open(path, overwrite, header.has_payloads()).map_err(|error| error.at(path.display()))
     }
 
     /// Refuses a name for an output that would replace `image`, or without `overwrite` any other file.
@@ -44,7 +42,7 @@ impl OutputFile {
                 "the image uses it; name another file"
             }
             Some(_) if overwrite => return Ok(()),
-            Some(_) => EXISTS,
+            Some(_) => return Err(exists().at(path.display())),
         };
         Err(Error::refused(cause).at(path.display()))
     }
@@ -53,15 +51,13 @@ impl OutputFile {
         let (mut path, mut temporary) = (path.to_owned(), None);
         let out: Box<dyn Write + Send> = match fs::metadata(&path) {
             _ if path == Path::new("-") => return Err(Error::refused(NOT_STDOUT)),
-            Ok(existing) if is_stream(&existing) => {
+            Ok(existing) if is_stream(existing.file_type()) => {
                 Box::new(File::options().write(true).open(&path)?)
             }
             Ok(existing) if !existing.is_file() => {
                 return Err(Error::refused("it is not a regular file"));
             }
-            Ok(_) if !overwrite => {
-                return Err(Error::refused(EXISTS));
-            }
+            Ok(_) if !overwrite => return Err(exists()),
             existing => {
                 if existing.is_ok() {
                     // A link such as /dev/stdout stays, and what it leads to is replaced.
@@ -84,7 +80,7 @@ impl OutputFile {
         self.flush()?;
         let Some((name, file)) = self.temporary else { return Ok(()) };
         let kept = file.sync_all().and_then(|()| {
-            let name = name.map_or_else(|| give_name(&file, &self.path), Ok)?;
+            let name = name.map_or_else(|| give_temporary_name(&file, &self.path), Ok)?;
             let renamed = if self.overwrite {
                 name.persist(&self.path)
             } else {
@@ -101,6 +97,10 @@ impl OutputFile {
     }
 }
 
+fn exists() -> Error {
+    Error::refused("it exists").with_hint(Hint::Overwrite)
+}
+
 /// Names for the files that we have opened, among which are an image's backing and data files.
 fn open_files() -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
@@ -113,19 +113,13 @@ fn folder_of(path: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default())
 }
 
-#[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has file modes"))]
 fn create_beside(path: &Path, private: bool) -> io::Result<(File, Option<TempPath>)> {
     let (folder, mut options) = (folder_of(path)?, File::options());
     options.write(true);
-    #[cfg(unix)]
-    options.mode(if private { 0o600 } else { 0o666 });
-    #[cfg(target_os = "linux")]
-    if Path::new("/proc/self/fd").exists()
-        && let Ok(file) = options
-            .clone()
-            .custom_flags(rustix::fs::OFlags::TMPFILE.bits().cast_signed())
-            .open(&folder)
-    {
+    if private {
+        keep_private(&mut options);
+    }
+    if let Some(file) = create_unnamed(path, &options) {
         return Ok((file, None));
     }
     let named = tempfile::Builder::new()
@@ -134,29 +128,10 @@ fn create_beside(path: &Path, private: bool) -> io::Result<(File, Option<TempPat
     named.map(|named| named.into_parts()).map(|(file, name)| (file, Some(name)))
 }
 
-/// Links a nameless file into the folder of `path`, under a name of its own.
-#[cfg(target_os = "linux")]
-fn give_name(file: &File, path: &Path) -> io::Result<TempPath> {
-    use rustix::fs::{AtFlags, CWD, linkat};
-    let source = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
-    let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+/// A name of its own first, since only a rename can replace a file.
+fn give_temporary_name(file: &File, path: &Path) -> io::Result<TempPath> {
+    let link = |name: &Path| give_name(file, name);
     Ok(tempfile::Builder::new().prefix(PREFIX).make_in(folder_of(path)?, link)?.into_temp_path())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn give_name(_: &File, _: &Path) -> io::Result<TempPath> {
-    Err(io::ErrorKind::Unsupported.into())
-}
-
-#[cfg(unix)]
-fn is_stream(metadata: &fs::Metadata) -> bool {
-    use std::os::unix::fs::FileTypeExt;
-    metadata.file_type().is_fifo() || metadata.file_type().is_char_device()
-}
-
-#[cfg(not(unix))]
-fn is_stream(_: &fs::Metadata) -> bool {
-    false
 }
 
 impl Write for OutputFile {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::losses::{Loss, Losses};
 use crate::write_json;
 
-const MOST_QUEUES: u64 = 1 << 20;
+const MAX_QUEUES: u64 = 1 << 20;
 
 pub(crate) struct Exporter<W> {
     out: W,
@@ -51,7 +51,7 @@ impl<W: Write> Exporter<W> {
         let (queue, name) = (start.flags.queue, start.op.kind().name());
         let track = u64::from(queue) + 1;
         if self.queues.insert(queue) {
-            limits::check(self.queues.len() as u64, MOST_QUEUES, "queues")?;
+            limits::check(self.queues.len() as u64, MAX_QUEUES, "queues")?;
             for label in ["process_name", "thread_name"] {
                 let args = json!({"name": format!("queue {queue}")});
                 self.entry(track, json!({"ph": "M", "name": label, "args": args}))?;
@@ -82,7 +82,7 @@ fn local_id(slice: u64) -> Value {
 impl<W: Write> Sink for Exporter<W> {
     fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
         self.losses.count_payload(event);
-        let unknown = Loss::Own("events without a time, drawn 1 us after the one before");
+        let unknown = Loss("events without a time, drawn 1 us after the one before");
         self.losses.count(unknown, event.time_ns.is_none());
         self.time_ns = event.time_ns.unwrap_or(self.time_ns.saturating_add(1000));
         let instant = |kind, name| json!({"ph": "i", "s": "g", "cat": kind, "name": name});
@@ -97,12 +97,12 @@ impl<W: Write> Sink for Exporter<W> {
                         json!({"ph": "e", "cat": "io", "id2": id, "name": name, "args": args});
                     self.entry(track, end)?;
                 }
-                None => self.losses.note(Loss::Completion),
+                None => self.losses.note(Loss::COMPLETION),
             },
             Body::Mark(name) => self.entry(0, instant("mark", *name))?,
             Body::Doubt(text) => self.entry(0, instant("doubt", *text))?,
             Body::Gap(_) => self.entry(0, instant("gap", "events lost"))?,
-            _ => self.losses.note(Loss::Own("contexts, stacks, exits and unknown records dropped")),
+            _ => self.losses.note(Loss("contexts, stacks, exits and unknown records dropped")),
         }
         Ok(())
     }

@@ -1,26 +1,20 @@
 //! The units that a trace may leave unsaid.
 
-/// What a trace's times count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TimeUnit {
-    /// `s`
-    Seconds,
-    /// `ms`
-    Milliseconds,
-    /// `us`
-    Microseconds,
-    /// `ns`
-    Nanoseconds,
+iolog::named! {
+    /// What a trace's times count.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum TimeUnit as "time unit" {
+        /// `s`
+        Seconds = "s",
+        /// `ms`
+        Milliseconds = "ms",
+        /// `us`
+        Microseconds = "us",
+        /// `ns`
+        Nanoseconds = "ns",
+    }
 }
-iolog::named!(
-    TimeUnit,
-    "time unit",
-    Seconds = "s",
-    Milliseconds = "ms",
-    Microseconds = "us",
-    Nanoseconds = "ns"
-);
 
 impl TimeUnit {
     pub(crate) fn ns(self) -> u64 {

@@ -2,7 +2,7 @@
 
 use iolog::Error;
 
-use crate::Plain;
+use crate::Escaped;
 
 /// What the message says of a number such as `1.28E+17`.
 pub(crate) const SCIENTIFIC: &str = "is in scientific notation";
@@ -10,7 +10,7 @@ pub(crate) const SECOND_NS: u64 = 1_000_000_000;
 
 /// Text from a trace, fit for a message.
 pub(crate) fn quote(text: &[u8]) -> String {
-    format!("\"{}\"", Plain(format_args!("{:.100}", String::from_utf8_lossy(text))))
+    format!("\"{}\"", Escaped(format_args!("{:.100}", String::from_utf8_lossy(text))))
 }
 
 const TENS: [u64; 10] =

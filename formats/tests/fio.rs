@@ -104,10 +104,12 @@ fn version_2_has_times_only_through_waits() {
 fn several_files_need_a_choice() {
     let text = format!("{V3}1 c add\n1 a read 0 1\n2 b write 0 2\n3 b sync 9 0\n4 b read 0 3\n");
     let choose = |name: &str| read_with(Trace::options().device(Some(name.into())), &*text);
+    let error = read(&*text).unwrap_err();
     assert_eq!(
-        read(&*text).unwrap_err().to_string(),
-        "log: it has requests for 2 files: b (3 requests), a (1 request); choose one with --device"
+        error.to_string(),
+        "log: it has requests for 2 files: b (3 requests), a (1 request)"
     );
+    assert_eq!(error.hint(), Some(&iolog_formats::Hint::Device));
     let log = choose("b").unwrap();
     assert_eq!(log.ops, ["write 0+2", "flush", "read 0+3"]);
     assert_eq!(log.warnings, "log: --device left out a (1 request)");

@@ -14,7 +14,7 @@ use iolog_capture::NbdServer;
 /// Large enough for requests that borrow memory, and no whole number of sectors.
 const DISK_BYTES: u64 = (128 << 10) + 3;
 /// All that is sent fits in a socket's buffer, so it can be sent before any reply is read.
-const MOST_INPUT_BYTES: usize = 16 << 10;
+const MAX_INPUT_BYTES: usize = 16 << 10;
 const ZEROS: &[u8] = &[0; 70 << 10];
 
 /// Stores nothing, fails requests at odd offsets, and panics at those that it must never get.
@@ -76,7 +76,7 @@ static SOCKETS: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let [choice, bytes @ ..] = &input[..input.len().min(MOST_INPUT_BYTES)] else { return };
+    let [choice, bytes @ ..] = &input[..input.len().min(MAX_INPUT_BYTES)] else { return };
     let mut socket = UnixStream::connect(&SOCKETS[usize::from(choice & 1)]).unwrap();
     let zeros = if choice & 2 == 0 { &[] } else { ZEROS };
     // The server may hang up at any time.

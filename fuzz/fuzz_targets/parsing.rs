@@ -17,8 +17,8 @@ const EXPORTS: [Format; 8] = [
     Format::Perfetto,
 ];
 /// A few bytes can stand for a great many zeros.
-const MOST_PAYLOAD_BYTES: u64 = 1 << 20;
-const MOST_EXPORT_BYTES: usize = 32 << 10;
+const MAX_PAYLOAD_BYTES: u64 = 1 << 20;
+const MAX_EXPORT_BYTES: usize = 32 << 10;
 
 pub fn parse(format: Format, bytes: &[u8]) {
     let levels: &[_] = match format {
@@ -38,10 +38,10 @@ pub fn parse(format: Format, bytes: &[u8]) {
 
 fn convert(mut trace: Trace, export: Format) {
     let mut native = Writer::new(io::sink(), trace.header()).unwrap();
-    let mut room = [0; MOST_EXPORT_BYTES];
+    let mut room = [0; MAX_EXPORT_BYTES];
     let mut foreign = export.writer(&mut room[..], trace.header()).ok();
     let mut payload_bytes = 0;
-    while payload_bytes < MOST_PAYLOAD_BYTES {
+    while payload_bytes < MAX_PAYLOAD_BYTES {
         let event = match trace.next_event() {
             Ok(Some(event)) => event,
             Ok(None) => {
@@ -54,7 +54,7 @@ fn convert(mut trace: Trace, export: Format) {
         native.write_event(&event).unwrap();
         // Log-writes spells zeros out in a temporary file.
         let is_bulky = export == Format::LogWrites
-            && matches!(event.body, Body::Start(start) if start.op.length_bytes() > MOST_PAYLOAD_BYTES);
+            && matches!(event.body, Body::Start(start) if start.op.length_bytes() > MAX_PAYLOAD_BYTES);
         foreign.take_if(|foreign| is_bulky || foreign.write_event(&event).is_err());
     }
 }

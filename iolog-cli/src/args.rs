@@ -109,6 +109,18 @@ impl WindowArgs {
     }
 }
 
+/// What every command takes that answers a question about a log, or a part of one.
+#[derive(Args)]
+pub(crate) struct QueryArgs {
+    #[command(flatten)]
+    pub(crate) window: WindowArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) log: LogArgs,
+}
+
 #[derive(Args)]
 pub(crate) struct ImageArgs {
     /// A raw file, a block device, a .qcow2 file or an NBD URI

@@ -2,15 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use iolog::Result;
-use iolog_formats::Progress;
-use iolog_formats::internal::Plain;
+use iolog::{Result, Source, Warning};
+use iolog_formats::{Escaped, Progress, Trace, write_json};
+use serde::Serialize;
 
 /// Work that ends sooner than this shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(500);
@@ -56,20 +57,29 @@ pub(crate) fn report(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Re
     }
 }
 
+/// Prints a result as JSON, or else as `print` words it.
+pub(crate) fn answer(
+    json: bool,
+    result: &impl Serialize,
+    print: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    report(|out| if json { write_json(out, result) } else { print(out) })
+}
+
 /// One line of a report: a label and a value, which may hold text from a log.
 pub(crate) fn row(out: &mut dyn Write, label: &str, value: impl Display) -> io::Result<()> {
-    writeln!(out, "{label:<14} {}", Plain(value))
+    writeln!(out, "{label:<14} {}", Escaped(value))
 }
 
 pub(crate) fn tell(level: &str, message: impl Display) {
     // Standard error has no buffer, and would take a system call for each character.
-    let line = format!("iolog: {level}: {}\n", Plain(message));
+    let line = format!("iolog: {level}: {}\n", Escaped(message));
     // There is nowhere left to report its failure.
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-pub(crate) fn warn_all(warnings: &[String]) {
-    warnings.iter().for_each(|warning| tell("warning", warning));
+pub(crate) fn warn_all(warnings: &[Warning]) {
+    warnings.iter().for_each(|warning| tell("warning", crate::advice::of_warning(warning)));
 }
 
 /// What a bar shows: a label, how much is done, and of how much if that is known.
@@ -86,25 +96,15 @@ impl Bar {
         let (alive, dropped) = mpsc::channel();
         let thread = std::thread::Builder::new().spawn(move || {
             let (bar, mut wait) = (ProgressBar::no_length(), BAR_DELAY);
-            // When this stage of the work began, and how much of it was done.
-            let (mut began, mut done_before) = (Instant::now(), 0);
+
             while dropped.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let (label, done, total) = read();
-                if done < std::mem::replace(&mut done_before, done) {
-                    began = Instant::now();
+                if done < bar.position() {
+                    // A new stage of the work has begun.
+                    bar.reset();
                 }
-                let spent_s = began.elapsed().as_secs_f64();
-                let left_s = total
-                    .map(|total| spent_s * total.saturating_sub(done) as f64 / done.max(1) as f64);
-                bar.set_prefix(left_s.map_or_else(
-                    || format!("{spent_s:.0} s"),
-                    |left_s| format!("ETA {left_s:.0} s"),
-                ));
-                let template = if total.is_some() {
-                    "{msg} {wide_bar} {percent}% {prefix}"
-                } else {
-                    "{msg} {prefix}"
-                };
+                let template =
+                    total.map_or("{msg} {elapsed}", |_| "{msg} {wide_bar} {percent}% ETA {eta}");
                 bar.set_style(
                     ProgressStyle::with_template(template)
                         .unwrap_or_else(|_| ProgressStyle::default_bar()),
@@ -138,4 +138,16 @@ impl Drop for Bar {
             let _ = thread.join();
         }
     }
+}
+
+/// Runs an analysis under a progress bar, and then gives the log's warnings.
+pub(crate) fn analyse<T>(
+    trace: &mut Trace,
+    analysis: impl FnOnce(&mut Trace) -> Result<T>,
+) -> Result<T> {
+    let bar = Bar::reading(trace.progress());
+    let result = analysis(trace)?;
+    drop(bar);
+    warn_all(&trace.take_typed_warnings());
+    Ok(result)
 }

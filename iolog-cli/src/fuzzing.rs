@@ -74,7 +74,7 @@ pub(crate) fn write_corpus(
     folder: &Path,
 ) -> Result<()> {
     let seeds = fuzz::write_seeds(trace, window, &or_default(settings), folder)?;
-    console::warn_all(&trace.take_warnings());
+    console::warn_all(&trace.take_typed_warnings());
     console::tell("done", format_args!("added {seeds} seeds to {}", folder.display()));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The `iolog` command: arguments, wiring and printing. The work is done in the library crates.
 
+mod advice;
 mod args;
 mod commands;
 mod console;
@@ -7,6 +8,7 @@ mod fuzzing;
 mod help;
 mod listing;
 mod signals;
+mod status;
 #[cfg(target_os = "linux")]
 mod template;
 mod units;
@@ -35,7 +37,7 @@ pub fn command() -> clap::Command {
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    match cli.command.run() {
+    match cli.command.run(command()) {
         Ok(status) => status.into(),
         Err(error)
             if error.io_error().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
@@ -44,7 +46,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            console::tell("error", &error);
+            console::tell("error", advice::of_error(&error));
             ExitCode::from(2)
         }
     }

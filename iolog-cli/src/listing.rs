@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use iolog::{Body, Complete, Content, Context, Event, ExitStatus, Op, Result, Sink, Stack, Start};
-use iolog_formats::internal::Plain;
+use iolog_formats::Escaped;
 
 /// How many bytes of a payload are shown.
 const SHOWN_BYTES: usize = 8;
@@ -62,14 +62,14 @@ impl<W: Write> Listing<W> {
         context
             .extra
             .iter()
-            .try_for_each(|(key, value)| write!(out, " {} {}", Plain(key), Plain(value)))
+            .try_for_each(|(key, value)| write!(out, " {} {}", Escaped(key), Escaped(value)))
     }
 
     fn stack(&mut self, stack: &Stack) -> io::Result<()> {
         write!(self.0, "{}", stack.id)?;
         stack.frames.iter().try_for_each(|frame| {
             let name = frame.module.path.rsplit('/').next().unwrap_or_default();
-            write!(self.0, " {}+{:#x}", Plain(name), frame.address)
+            write!(self.0, " {}+{:#x}", Escaped(name), frame.address)
         })
     }
 
@@ -86,7 +86,7 @@ impl<W: Write> Listing<W> {
         match &event.body {
             Body::Start(start) => self.start(start)?,
             Body::Complete(complete) => self.complete(complete, event.duration_ns())?,
-            Body::Mark(text) | Body::Doubt(text) => write!(self.0, "{}", Plain(text))?,
+            Body::Mark(text) | Body::Doubt(text) => write!(self.0, "{}", Escaped(text))?,
             Body::Gap(gap) => match gap.lost_events {
                 Some(count) => write!(self.0, "{count} events lost")?,
                 None => write!(self.0, "an unknown number of events lost")?,
@@ -122,7 +122,7 @@ fn labelled(
     label: &str,
     value: Option<impl std::fmt::Display>,
 ) -> io::Result<()> {
-    value.map_or(Ok(()), |value| write!(out, " {label} {}", Plain(value)))
+    value.map_or(Ok(()), |value| write!(out, " {label} {}", Escaped(value)))
 }
 
 impl<W: Write> Sink for Listing<W> {

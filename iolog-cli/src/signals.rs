@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-
 use std::time::Duration;
 
 use iolog::Result;
@@ -61,15 +60,16 @@ impl Interrupt {
 /// With a command, they are passed on and the recorder outlives it. SIGUSR1 is the recorder's own.
 #[cfg(target_os = "linux")]
 pub(crate) fn give_orders(
-    orders: std::sync::mpsc::Sender<iolog_capture::internal::Order>,
+    orders: std::sync::mpsc::Sender<iolog_capture::Order>,
     has_command: bool,
     is_traced: bool,
 ) -> Result<()> {
     use std::time::Instant;
 
-    use iolog_capture::internal::Order;
+    use iolog_capture::Order;
     use signal_hook::consts::{SIGCHLD, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
-    use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
+    use signal_hook::iterator::SignalsInfo;
+    use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
     // SIGXFSZ is caught so that a log that passes a size limit is an error and not our death.
     let wanted = [SIGUSR1, SIGUSR2, SIGXFSZ];

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -27,21 +27,13 @@ impl CommandArgs {
 
     /// Fails if the program is sure not to start.
     pub(crate) fn check_program(&self) -> Result<()> {
-        let (Some(program), Some(folders)) = (self.command.first(), std::env::var_os("PATH"))
+        let Some(program) = self.command.first().filter(|_| std::env::var_os("PATH").is_some())
         else {
             return Ok(());
         };
-        let runs = |path: &Path| {
-            path.metadata()
-                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        };
-        let is_found = match program.as_bytes().contains(&b'/') {
-            true => runs(program.as_ref()),
-            false => std::env::split_paths(&folders).any(|folder| runs(&folder.join(program))),
-        };
-        is_found.then_some(()).ok_or_else(|| {
-            Error::invalid(format_args!("cannot run {}: no such program", program.display()))
-        })
+        let missing =
+            |_| Error::invalid(format_args!("cannot run {}: no such program", program.display()));
+        which::which(program).map(drop).map_err(missing)
     }
 
     pub(crate) fn for_path(&self, path: &Path) -> Command {

@@ -1,7 +1,11 @@
 //! The error type that all iolog crates share.
 
+use std::any::Any;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::{fmt, io};
+
+use crate::warning::{AnyHint, downcast};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -37,6 +41,7 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     io: Option<Arc<io::Error>>,
+    hint: Option<AnyHint>,
 }
 
 impl Error {
@@ -44,7 +49,7 @@ impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Inner { kind, message, io: None }))
+        Self(Box::new(Inner { kind, message, io: None, hint: None }))
     }
 
     /// Makes an [`ErrorKind::Invalid`] error.
@@ -68,6 +73,26 @@ impl Error {
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self
+    }
+
+    /// Says that it befell a temporary file, which has no name that its user knows.
+    #[must_use]
+    pub fn in_temporary_folder(error: impl Into<Self>) -> Self {
+        error
+            .into()
+            .at(format_args!("the temporary folder {} (TMPDIR)", std::env::temp_dir().display()))
+    }
+
+    /// Says what can be done about it.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Any + Send + Sync + RefUnwindSafe) -> Self {
+        self.0.hint = Some(Arc::new(hint));
+        self
+    }
+
+    /// What can be done about it, if that is an `H`, such as `iolog_formats::Hint`.
+    pub fn hint<H: Any>(&self) -> Option<&H> {
+        downcast(&self.0.hint)
     }
 
     /// What sort of thing went wrong.

@@ -65,34 +65,23 @@ pub enum Body<'a> {
     Doubt(&'a str),
 }
 
-/// A [`Body`] without its contents.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each variant mirrors one of Body")]
-pub enum EventKind {
-    Start,
-    Complete,
-    Mark,
-    Gap,
-    Context,
-    Exit,
-    Unknown,
-    Stack,
-    Doubt,
+named! {
+    /// A [`Body`] without its contents.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    #[expect(missing_docs, reason = "each variant mirrors one of Body")]
+    pub enum EventKind as "event" {
+        Start = "start",
+        Complete = "complete",
+        Mark = "mark",
+        Gap = "gap",
+        Context = "context",
+        Exit = "exit",
+        Unknown = "unknown",
+        Stack = "stack",
+        Doubt = "doubt",
+    }
 }
-named!(
-    EventKind,
-    "event",
-    Start = "start",
-    Complete = "complete",
-    Mark = "mark",
-    Gap = "gap",
-    Context = "context",
-    Stack = "stack",
-    Exit = "exit",
-    Unknown = "unknown",
-    Doubt = "doubt"
-);
 
 impl Body<'_> {
     /// Which kind of event this is.

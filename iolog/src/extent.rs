@@ -15,6 +15,11 @@ pub struct Extent {
 }
 
 impl Extent {
+    /// Puts it at the end of `runs`, as part of the last one if that ends where it begins.
+    pub fn append_to(self, runs: &mut Vec<Self>) {
+        let last = runs.pop_if(|last| last.end_bytes() == self.offset_bytes);
+        runs.push(Self::between(last.unwrap_or(self).offset_bytes, self.end_bytes()));
+    }
     /// Every byte that a disk can have.
     pub const ALL: Self = Self::new(0, u64::MAX);
 

@@ -4,15 +4,14 @@ use std::fs::File;
 use std::{fmt, io};
 
 use crate::disk::is_zero;
-use crate::internal::sparse;
-use crate::{Disk, Extent, Flags, Header, digest};
+use crate::{Disk, Extent, Flags, Header, digest, sparse};
 
 pub(crate) const METADATA_KEY: &str = "iolog.base";
 
 const BLOCK_BYTES: u64 = 4096;
 const PIECE_BYTES: u64 = 1 << 20;
 /// A disk with no more data than this is read whole.
-const MOST_WHOLE_BYTES: u64 = 256 << 20;
+const MAX_WHOLE_BYTES: u64 = 256 << 20;
 /// Of any other, both ends are read, and samples spread between them.
 const END_BYTES: u64 = 4 << 20;
 const SAMPLES: u64 = 1024;
@@ -40,7 +39,7 @@ impl Fingerprint {
             .transpose()?;
         // Even beside the whole, since it may be compared with a device that shows no holes.
         let sampled =
-            (size_bytes > MOST_WHOLE_BYTES).then(|| hash(disk, size_bytes, true)).transpose()?;
+            (size_bytes > MAX_WHOLE_BYTES).then(|| hash(disk, size_bytes, true)).transpose()?;
         Ok(Self {
             size_bytes,
             hashes: [whole, sampled],
@@ -87,7 +86,7 @@ impl fmt::Display for Fingerprint {
 }
 
 fn has_little_data(disk: &dyn Disk, size_bytes: u64) -> io::Result<bool> {
-    sparse::has_at_most(disk, Extent::new(0, size_bytes.min(disk.size_bytes())), MOST_WHOLE_BYTES)
+    sparse::has_at_most(disk, Extent::new(0, size_bytes.min(disk.size_bytes())), MAX_WHOLE_BYTES)
 }
 
 /// Which regular file it is, and when it was last changed. A new file can get an old one's number,

@@ -2,69 +2,66 @@
 
 use crate::{DigestBlock, named};
 
-/// How much of a request's bytes a log keeps, from least to most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Payload {
-    /// Nothing.
-    #[default]
-    None,
-    /// One [`digest`](crate::digest()) for each block.
-    Digest,
-    /// The bytes.
-    Data,
+named! {
+    /// How much of a request's bytes a log keeps, from least to most.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+    #[non_exhaustive]
+    pub enum Payload as "payload setting" {
+        /// Nothing.
+        #[default]
+        None = "none",
+        /// One [`digest`](crate::digest()) for each block.
+        Digest = "digest",
+        /// The bytes.
+        Data = "data",
+    }
 }
-named!(Payload, "payload setting", None = "none", Digest = "digest", Data = "data");
 
-/// What the order of a log's events proves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ordering {
-    /// Starts and completions stand where they happened.
-    #[default]
-    Paired,
-    /// The source lists only requests that took effect. Each is given a completion before the
-    /// next starts, and latency is unknown.
-    Serial,
-    /// There are no completions. Latency, races and durability are unknown.
-    StartsOnly,
+named! {
+    /// What the order of a log's events proves.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Ordering as "ordering" {
+        /// Starts and completions stand where they happened.
+        #[default]
+        Paired = "paired",
+        /// The source lists only requests that took effect. Each is given a completion before the
+        /// next starts, and latency is unknown.
+        Serial = "serial",
+        /// There are no completions. Latency, races and durability are unknown.
+        StartsOnly = "starts_only",
+    }
 }
-named!(Ordering, "ordering", Paired = "paired", Serial = "serial", StartsOnly = "starts_only");
 
-/// When a logger's events reach the file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Before each call returns, so `kill -9` loses nothing.
-    Direct,
-    /// On commit or close, not before.
-    Memory,
-    /// From a writer thread, through a bounded buffer, within 100 ms.
-    #[default]
-    Background,
-    /// On commit or close, and only the newest.
-    Ring,
+named! {
+    /// When a logger's events reach the file.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Mode as "mode" {
+        /// Before each call returns, so `kill -9` loses nothing.
+        Direct = "direct",
+        /// On commit or close, not before.
+        Memory = "memory",
+        /// From a writer thread, through a bounded buffer, within 100 ms.
+        #[default]
+        Background = "background",
+        /// On commit or close, and only the newest.
+        Ring = "ring",
+    }
 }
-named!(
-    Mode,
-    "mode",
-    Direct = "direct",
-    Memory = "memory",
-    Background = "background",
-    Ring = "ring"
-);
 
-/// How the frames of a native log are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Compression {
-    /// As they are.
-    #[default]
-    None,
-    /// With LZ4, wherever that makes them smaller.
-    Lz4,
+named! {
+    /// How the frames of a native log are stored.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Compression as "compression" {
+        /// As they are.
+        #[default]
+        None = "none",
+        /// With LZ4, wherever that makes them smaller.
+        Lz4 = "lz4",
+    }
 }
-named!(Compression, "compression", None = "none", Lz4 = "lz4");
 
 /// A log's settings, and what it knows of the disk.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -98,5 +95,23 @@ impl Header {
     /// The first metadata value with this key.
     pub fn metadata_value(&self, key: &str) -> Option<&str> {
         self.metadata.iter().find(|pair| pair.0 == key).map(|pair| pair.1.as_str())
+    }
+
+    /// Whether the log can hold anything of the disk's contents.
+    pub fn has_payloads(&self) -> bool {
+        self.read_payload.max(self.write_payload) > Payload::None
+    }
+
+    /// The metadata key of a log whose source could record no flushes, so that their absence proves nothing.
+    pub const NO_FLUSHES_KEY: &str = "iolog.no_flushes";
+    /// The metadata key of a log whose recorder saw `fsync`, but could not see `sync` and `syncfs`.
+    pub const NO_SYNCS_KEY: &str = "iolog.no_syncs";
+
+    /// What to add to a finding that rests on the lack of a flush. Few programs rely on those two calls,
+    /// so it is no doubt about the whole log.
+    pub fn caution_about_flushes(&self) -> Option<crate::Warning> {
+        let caution = "the recorder did not watch for sync and syncfs, so these findings are false if the program relies on those";
+        self.metadata_value(Self::NO_SYNCS_KEY)
+            .map(|_| crate::Warning::new(crate::WarningKind::UnwatchedSyncs, caution))
     }
 }

@@ -22,37 +22,41 @@
 //! # Ok(()) }
 //! ```
 
-mod carried;
 mod digest;
 mod disk;
 mod doubts;
-mod durability;
 mod errno;
 mod error;
 mod event;
 mod extent;
+pub mod files;
 mod fingerprint;
 mod header;
-#[doc(hidden)]
-pub mod internal;
 pub mod limits;
 mod logger;
+#[cfg(feature = "modules")]
+pub mod modules;
 mod named;
 mod native;
 mod op;
-mod pairing;
 mod point;
+mod preamble;
 mod process;
 mod range_map;
 mod registers;
 mod sequencer;
+mod setters;
 mod source;
+pub mod sparse;
 mod stack;
+pub mod state;
+mod warning;
 mod window;
 
 pub use digest::{DigestBlock, digest};
-pub use disk::{Disk, DiskCursor, FileCursor, FileDisk, FileOptions, Logged, MemDisk, StreamDisk};
-pub use durability::{Durability, Promise};
+pub use disk::{
+    Capabilities, Disk, DiskCursor, FileCursor, FileDisk, FileOptions, Logged, MemDisk, StreamDisk,
+};
 pub use errno::Errno;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Body, Complete, Content, Event, EventKind, Gap, Start, Started, Unknown};
@@ -60,9 +64,8 @@ pub use extent::Extent;
 pub use fingerprint::Fingerprint;
 pub use header::{Compression, Header, Mode, Ordering, Payload};
 pub use logger::{Buffer, Completion, Logger, LoggerBuilder, Request, Token, WhenFull};
-pub use native::{Peek, Reader, Segments, Totals, Writer};
+pub use native::{Peek, Reader, Segments, Totals, Writer, is_native};
 pub use op::{Flags, Op, OpKind};
-pub use pairing::Pairing;
 pub use point::Point;
 pub use process::{Context, Exit, ExitStatus};
 pub use range_map::RangeMap;
@@ -70,4 +73,6 @@ pub use registers::{RegisterMask, Registers};
 pub use sequencer::Sequencer;
 pub use source::{End, Sink, Source};
 pub use stack::{Frame, Mapping, Module, Stack};
+pub use state::{Durability, Pairing, Promise};
+pub use warning::{Warning, WarningKind};
 pub use window::{Place, Window};

@@ -1,15 +1,23 @@
 //! Names for the variants of plain enums, shared by the iolog crates and not for others.
 
-/// Gives a plain enum the names that the command line and JSON use for its variants.
+/// Declares a plain enum, with the names that the command line and JSON use for its variants.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! named {
-    ($type:ident, $what:literal, $($variant:ident = $name:literal),+) => {
+    ($(#[$note:meta])* pub enum $type:ident as $what:literal {
+        $($(#[$variant_note:meta])* $variant:ident = $name:literal,)+
+    }) => {
+        $(#[$note])*
+        pub enum $type { $($(#[$variant_note])* $variant),+ }
+
         impl $type {
             /// Every name that parses.
             pub const NAMES: &[&str] = &[$($name),+];
 
-            /// The name used on the command line and in JSON.
+            #[allow(dead_code)]
+            const VARIANTS: &[Self] = &[$(Self::$variant),+];
+
+/// The name used on the command line and in JSON.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name),+ }
             }

@@ -32,27 +32,19 @@ pub enum Op<'a> {
     },
 }
 
-/// An [`Op`] without its arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "each variant mirrors one of Op")]
-pub enum OpKind {
-    Read,
-    Write,
-    Flush,
-    Discard,
-    WriteZeroes,
-    Resize,
+named! {
+    /// An [`Op`] without its arguments.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+    #[expect(missing_docs, reason = "each variant mirrors one of Op")]
+    pub enum OpKind as "operation" {
+        Read = "read",
+        Write = "write",
+        Flush = "flush",
+        Discard = "discard",
+        WriteZeroes = "write_zeroes",
+        Resize = "resize",
+    }
 }
-named!(
-    OpKind,
-    "operation",
-    Read = "read",
-    Write = "write",
-    Flush = "flush",
-    Discard = "discard",
-    WriteZeroes = "write_zeroes",
-    Resize = "resize"
-);
 
 impl OpKind {
     /// Every kind, in the order of `kind as usize`.

@@ -70,7 +70,7 @@ impl Sequencer {
     }
 
     /// A warning for each doubt since the last call.
-    pub fn take_warnings(&mut self) -> Vec<String> {
+    pub fn take_warnings(&mut self) -> Vec<crate::Warning> {
         self.doubts.take_warnings()
     }
 
@@ -173,18 +173,18 @@ impl Sequencer {
         }
     }
 
-    fn check_form(&self, content: Content<'_>, most: Payload) -> Result<()> {
-        if content.form() > most {
+    fn check_form(&self, content: Content<'_>, max_payload: Payload) -> Result<()> {
+        if content.form() > max_payload {
             let form = content.form();
             return Err(Error::invalid(format_args!(
-                "the payload is {form:?}, but the header's setting for it is \"{most}\""
+                "the payload is {form:?}, but the header's setting for it is \"{max_payload}\""
             )));
         }
         limits::check_payload(content.size_bytes())
     }
 
-    fn check(&self, content: Content<'_>, extent: Extent, most: Payload) -> Result<()> {
-        self.check_form(content, most)?;
+    fn check(&self, content: Content<'_>, extent: Extent, max_payload: Payload) -> Result<()> {
+        self.check_form(content, max_payload)?;
         limits::check_payload(extent.length_bytes)?;
         let (found, needed, unit) = match content {
             Content::None => return Ok(()),

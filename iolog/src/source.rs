@@ -1,6 +1,6 @@
 //! The two interfaces between formats and the code that uses events.
 
-use crate::{Event, Header, Result};
+use crate::{Event, Header, Result, Warning};
 
 /// How a log ended. Damage is neither of these: it is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,6 +10,13 @@ pub enum End {
     Clean,
     /// It stops early, as when its writer was killed. Every event before that was given.
     CutOff,
+}
+
+impl End {
+    /// Its name in JSON.
+    pub fn name(self) -> &'static str {
+        if self == Self::Clean { "clean" } else { "cut_off" }
+    }
 }
 
 /// A stream of events, in any format.
@@ -29,6 +36,11 @@ pub trait Source {
     /// Takes what the source has found that its user should hear.
     fn take_warnings(&mut self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Takes the same warnings, each with its kind and its hint.
+    fn take_typed_warnings(&mut self) -> Vec<Warning> {
+        self.take_warnings().into_iter().map(Warning::from).collect()
     }
 
     /// The first distinct [doubts](crate::Body::Doubt) met so far. Each is also given once as a
@@ -63,6 +75,10 @@ impl<S: Source + ?Sized> Source for Box<S> {
 
     fn take_warnings(&mut self) -> Vec<String> {
         (**self).take_warnings()
+    }
+
+    fn take_typed_warnings(&mut self) -> Vec<Warning> {
+        (**self).take_typed_warnings()
     }
 
     fn doubts(&self) -> &[String] {

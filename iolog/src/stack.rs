@@ -92,39 +92,6 @@ impl Stack {
     }
 }
 
-/// What is known of each stack in use, by its id. It is shared by the iolog crates and not for
-/// others.
-#[doc(hidden)]
-#[derive(Clone, Debug)]
-pub struct StackTable<T>(std::collections::BTreeMap<u32, T>);
-
-impl<T> Default for StackTable<T> {
-    fn default() -> Self {
-        Self(Default::default())
-    }
-}
-
-impl<T> StackTable<T> {
-    /// Ids rise, so the lowest is the oldest, unless a rotating recorder has begun anew.
-    pub fn insert(&mut self, id: u32, value: T) {
-        if self.0.insert(id, value).is_none() && self.0.len() as u64 > limits::LIVE_STACKS {
-            match self.0.last_key_value().is_some_and(|highest| *highest.0 == id) {
-                true => self.0.pop_first(),
-                false => self.0.pop_last(),
-            };
-        }
-    }
-
-    #[inline]
-    pub fn get(&self, id: Option<u32>) -> Option<&T> {
-        self.0.get(&id?)
-    }
-
-    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
-        self.0.values()
-    }
-}
-
 /// A part of a process's memory that runs code from a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

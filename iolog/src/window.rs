@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::carried::{Carried, Change};
+use crate::preamble::{Preamble, PreambleChange};
 use crate::{Body, Event, Point, Result};
 
 /// Where an event lies in relation to a [`Window`].
@@ -26,7 +26,7 @@ pub struct Window {
     until_reached: bool,
     /// Whether `until` went by before `from` was reached.
     until_passed_early: bool,
-    carried: Carried,
+    preamble: Preamble,
     events: u64,
     latest_time_ns: Option<u64>,
     first_marks: Vec<String>,
@@ -51,7 +51,7 @@ impl Window {
             until: until.unwrap_or(Point::End),
             until_reached: false,
             until_passed_early: false,
-            carried: Carried::default(),
+            preamble: Preamble::default(),
             events: 0,
             latest_time_ns: None,
             first_marks: Vec::new(),
@@ -73,7 +73,7 @@ impl Window {
         if self.place == Place::Before {
             if !self.from.as_ref().is_some_and(|from| from.is_reached_by(event)) {
                 self.until_passed_early |= reached;
-                Change::of(&event.body).inspect(|change| self.carried.apply(change));
+                PreambleChange::of(&event.body).inspect(|change| self.preamble.apply(change));
                 return Ok(Place::Before);
             }
             let wrong_order = match (&self.from, &self.until) {
@@ -107,7 +107,7 @@ impl Window {
     /// The contexts and stacks from before the window that are still in use at its beginning,
     /// and the doubts from before it.
     pub fn earlier_contexts(&self) -> impl Iterator<Item = Event<'_>> {
-        self.carried.events()
+        self.preamble.events()
     }
 
     /// Checks, at the end of the log, that it held both points.

@@ -19,56 +19,36 @@
 //! # Ok(()) }
 //! ```
 
-mod audit;
-mod buffer;
-mod certainty;
-mod control;
-pub mod crash;
-mod dice;
+mod backends;
 mod engine;
-mod execute;
-mod expected;
-mod faulty;
-mod feed;
 pub mod fuzz;
 mod generate;
-mod job;
-mod model;
+mod hint;
+#[cfg(feature = "json")]
+mod json;
 mod options;
-mod pattern;
 mod plan;
-mod prefill;
-#[cfg(target_os = "linux")]
-mod process;
-#[cfg(feature = "redb")]
-mod redb_backend;
 mod remap;
-mod replay;
-mod run;
-mod schedule;
+mod request;
 mod shrink;
 mod summary;
-mod survey;
-mod tally;
 mod target;
 mod verify;
 
-pub use control::{Control, Progress};
-pub use expected::{Difference, Mismatch};
-pub use faulty::{Faulty, Rule};
-pub use generate::{Generator, Offsets, Recipe};
-pub use options::{Engine, Fill, Options, Pace, Speed};
+pub use backends::faulty::{Faulty, Rule};
 #[cfg(feature = "redb")]
-pub use redb_backend::RedbBackend;
-pub use replay::Replay;
-pub use run::Run;
+pub use backends::redb::RedbBackend;
+pub use engine::control::{Control, Progress};
+pub use engine::run::Run;
+pub use generate::{Generator, Offsets, Recipe};
+pub use hint::Hint;
+/// Crash testing, which is a crate of its own.
+pub use iolog_crash as crash;
+pub use options::{Engine, Fill, Options, Pace, Speed};
+pub use plan::prepare::Replay;
+pub use request::expected::{Difference, Mismatch};
 pub use shrink::{Shrinker, Shrunk};
 pub use summary::{Failure, OpSummary, Percentiles, Summary};
 pub use target::Target;
+pub use verify::baseline::Baseline;
 pub use verify::{StaleBlocks, Verification, verify};
-
-/// What the command needs. It is no part of the API, and can change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::audit::Baseline;
-}

@@ -8,7 +8,7 @@ use iolog::{Error, OpKind, Result, Window};
 
 use crate::remap::Remap;
 
-const MOST_DEPTH: usize = 4096;
+const MAX_DEPTH: usize = 4096;
 
 /// How many times faster than the recording: a positive, finite number.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,39 +68,34 @@ impl fmt::Display for Pace {
     }
 }
 
-/// What to write where the log has no data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Fill {
-    /// Bytes that do not compress and differ in every block, the same in every run.
-    Random,
-    /// Zeros.
-    Zero,
+iolog::named! {
+    /// What to write where the log has no data.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Fill as "fill" {
+        /// Bytes that do not compress and differ in every block, the same in every run.
+        Random = "random",
+        /// Zeros.
+        Zero = "zero",
+    }
 }
-iolog::named!(Fill, "fill", Random = "random", Zero = "zero");
 
-/// How requests reach the target.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Engine {
-    /// Whichever of the others suits the target and the pace.
-    #[default]
-    Auto,
-    /// Plain calls, one at a time.
-    Sync,
-    /// Plain calls from as many threads as the depth.
-    Threads,
-    /// Linux's io_uring, for a raw file or a block device.
-    IoUring,
+iolog::named! {
+    /// How requests reach the target.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Engine as "engine" {
+        /// Whichever of the others suits the target and the pace.
+        #[default]
+        Auto = "auto",
+        /// Plain calls, one at a time.
+        Sync = "sync",
+        /// Plain calls from as many threads as the depth.
+        Threads = "threads",
+        /// Linux's io_uring, for a raw file or a block device.
+        IoUring = "io_uring",
+    }
 }
-iolog::named!(
-    Engine,
-    "engine",
-    Auto = "auto",
-    Sync = "sync",
-    Threads = "threads",
-    IoUring = "io_uring"
-);
 
 /// The settings of a replay. By default it keeps the recorded schedule, at a depth of 32.
 #[derive(Clone, Debug)]
@@ -151,96 +146,44 @@ impl Options {
         }
     }
 
-    /// When requests are issued.
-    pub fn pace(self, pace: Pace) -> Self {
-        Self { pace, ..self }
-    }
-
-    /// Issues only the requests that start in this part of the log.
-    pub fn window(self, window: Window) -> Self {
-        Self { window, ..self }
-    }
-
-    /// The most requests in flight at once, from 1 to 4096.
-    pub fn depth(self, depth: usize) -> Self {
-        Self { depth, ..self }
-    }
-
-    /// How requests reach the target.
-    pub fn engine(self, engine: Engine) -> Self {
-        Self { engine, ..self }
-    }
-
-    /// What to write where the log has no data. Without it, such a log is refused, unless the
-    /// target is [new](Self::new_target); then the fill is random.
-    pub fn fill(self, fill: Option<Fill>) -> Self {
-        Self { fill, ..self }
-    }
-
-    /// Skips every change.
-    pub fn read_only(self, read_only: bool) -> Self {
-        Self { read_only, ..self }
-    }
-
-    /// Says that the target is blank and made for this replay, so it holds nothing to lose, and
-    /// nothing from before a late start.
-    pub fn new_target(self, new_target: bool) -> Self {
-        Self { new_target, ..self }
-    }
-
-    /// Accepts a target that the log's [fingerprint](iolog::Fingerprint) shows is not the image that
-    /// the recording began with.
-    pub fn any_base(self, any_base: bool) -> Self {
-        Self { any_base, ..self }
-    }
-
-    /// Takes this as the disk's size, in place of the recorded one.
-    pub fn size_bytes(self, size_bytes: Option<u64>) -> Self {
-        Self { size_bytes, ..self }
-    }
-
-    /// Skips these operations.
-    pub fn skip(mut self, kinds: &[OpKind]) -> Self {
-        self.skipped = OpKind::ALL.map(|kind| kinds.contains(&kind));
-        self
-    }
-
-    /// Also issues the requests that failed in the recording. They may fail again.
-    pub fn include_failed(self, include_failed: bool) -> Self {
-        Self { include_failed, ..self }
-    }
-
-    /// Issues discards as write-zeroes, for the same image on a target that may ignore them.
-    pub fn zero_discards(self, zero_discards: bool) -> Self {
-        Self { zero_discards, ..self }
-    }
-
-    /// First writes every range that will be read, so that no read finds a hole.
-    pub fn prefill(self, prefill: bool) -> Self {
-        Self { prefill, ..self }
-    }
-
-    /// Waits no longer than this between two requests.
-    pub fn max_idle(self, max_idle: Option<Duration>) -> Self {
-        Self { max_idle, ..self }
-    }
-
-    /// Divides offsets by this, keeping their alignment up to 4 KiB. Reads are then not judged.
-    pub fn scale(mut self, divisor: u64) -> Self {
-        self.remap.divisor = divisor;
-        self
-    }
-
-    /// Rounds offsets down and lengths up to this power of two. Reads are then not judged.
-    pub fn align_bytes(mut self, align_bytes: u64) -> Self {
-        self.remap.align_bytes = align_bytes;
-        self
-    }
-
-    /// Takes offsets modulo the target's size. Reads are then not judged.
-    pub fn wrap(mut self, wrap: bool) -> Self {
-        self.remap.wrap = wrap;
-        self
+    iolog::setters! {
+        /// When requests are issued.
+        pace: Pace,
+        /// Issues only the requests that start in this part of the log.
+        window: Window,
+        /// The most requests in flight at once, from 1 to 4096.
+        depth: usize,
+        /// How requests reach the target.
+        engine: Engine,
+        /// What to write where the log has no data. Without it, such a log is refused, unless the
+        /// target is [new](Self::new_target); then the fill is random.
+        fill: Option<Fill>,
+        /// Skips every change.
+        read_only: bool,
+        /// Says that the target is blank and made for this replay, so it holds nothing to lose, and
+        /// nothing from before a late start.
+        new_target: bool,
+        /// Accepts a target that the log's [fingerprint](iolog::Fingerprint) shows is not the image that
+        /// the recording began with.
+        any_base: bool,
+        /// Takes this as the disk's size, in place of the recorded one.
+        size_bytes: Option<u64>,
+        /// Also issues the requests that failed in the recording. They may fail again.
+        include_failed: bool,
+        /// Issues discards as write-zeroes, for the same image on a target that may ignore them.
+        zero_discards: bool,
+        /// First writes every range that will be read, so that no read finds a hole.
+        prefill: bool,
+        /// Waits no longer than this between two requests.
+        max_idle: Option<Duration>,
+        /// Skips these operations.
+        skip: &[OpKind] => skipped = OpKind::ALL.map(|kind| skip.contains(&kind)),
+        /// Divides offsets by this, keeping their alignment up to 4 KiB. Reads are then not judged.
+        scale: u64 => remap.divisor = scale,
+        /// Rounds offsets down and lengths up to this power of two. Reads are then not judged.
+        align_bytes: u64 => remap.align_bytes = align_bytes,
+        /// Takes offsets modulo the target's size. Reads are then not judged.
+        wrap: bool => remap.wrap = wrap,
     }
 
     /// Whether requests of this kind are left out, whatever their outcome.
@@ -265,8 +208,8 @@ impl Options {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let fault = if !(1..=MOST_DEPTH).contains(&self.depth) {
-            format!("the depth must be from 1 to {MOST_DEPTH}")
+        let fault = if !(1..=MAX_DEPTH).contains(&self.depth) {
+            format!("the depth must be from 1 to {MAX_DEPTH}")
         } else if self.prefill && self.read_only {
             "a read-only replay cannot prefill".to_owned()
         } else if self.remap.divisor == 0 {

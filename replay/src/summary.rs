@@ -34,7 +34,7 @@ pub struct OpSummary {
     pub bytes: u64,
     /// Their latency in the recording, if the log tells.
     pub recorded_latency: Option<Percentiles>,
-    /// Their latency now. Those issued in several pieces are left out of both.
+    /// Their latency now. That of one in several pieces runs from the first piece to the last.
     pub replayed_latency: Option<Percentiles>,
 }
 
@@ -102,6 +102,8 @@ pub struct Summary {
     pub warnings: Vec<String>,
     /// What the latencies measure, where that is not the device.
     pub notes: Vec<String>,
+    /// The warnings and the notes, each with its kind and its hint.
+    pub typed_warnings: Vec<iolog::Warning>,
 }
 
 impl Summary {

@@ -1,9 +1,10 @@
 //! What a replay is aimed at, and the reasons to refuse it.
 
-use iolog::{Disk, Error, FileDisk};
+use iolog::{Capabilities, Disk, Error, FileDisk};
 
-use crate::job::RequestName;
+use crate::Hint;
 use crate::remap::Remap;
+use crate::request::job::RequestName;
 
 /// A disk to replay onto, with what the replay cannot learn through [`Disk`].
 #[derive(Clone, Copy)]
@@ -11,50 +12,39 @@ use crate::remap::Remap;
 pub struct Target<'a> {
     pub(crate) disk: &'a dyn Disk,
     pub(crate) file: Option<&'a FileDisk>,
-    can_resize: bool,
-    alignment_bytes: u32,
-    pub(crate) discard_zeroes: bool,
+    pub(crate) capabilities: Capabilities,
 }
 
 impl<'a> Target<'a> {
+    /// A disk that can do this much. Give `file` too if `disk` is that raw file or block device.
+    pub fn new(disk: &'a dyn Disk, file: Option<&'a FileDisk>, capabilities: Capabilities) -> Self {
+        Self { disk: file.map_or(disk, |file| file), file, capabilities }
+    }
+
     /// Any disk. It is taken to resize, to take any alignment and to zero what is discarded.
     pub fn disk(disk: &'a dyn Disk) -> Self {
-        Self { disk, file: None, can_resize: true, alignment_bytes: 1, discard_zeroes: true }
+        Self::new(disk, None, Capabilities::default())
     }
 
     /// A raw file or a block device, which io_uring can also reach.
     pub fn file(file: &'a FileDisk) -> Self {
-        let is_regular = file.sector_size_bytes().is_none();
-        let alignment_bytes = file.alignment_bytes();
-        Self {
-            disk: file,
-            file: Some(file),
-            can_resize: is_regular,
-            alignment_bytes,
-            discard_zeroes: is_regular,
-        }
+        Self::new(file, Some(file), file.capabilities())
     }
 
-    /// Whether its size can change.
-    pub fn can_resize(self, can_resize: bool) -> Self {
-        Self { can_resize, ..self }
-    }
-
-    /// The power of two that offsets, lengths and buffers must be multiples of.
-    pub fn alignment_bytes(self, alignment_bytes: u32) -> Self {
-        Self { alignment_bytes, ..self }
-    }
-
-    /// Whether discarded bytes are sure to read as zeros.
-    pub fn discard_zeroes(self, discard_zeroes: bool) -> Self {
-        Self { discard_zeroes, ..self }
+    iolog::setters! {
+        /// Whether its size can change.
+        can_resize: bool => capabilities.can_resize = can_resize,
+        /// The power of two that offsets, lengths and buffers must be multiples of.
+        alignment_bytes: u32 => capabilities.alignment_bytes = alignment_bytes,
+        /// Whether discarded bytes are sure to read as zeros.
+        discard_zeroes: bool => capabilities.discard_zeroes = discard_zeroes,
     }
 
     pub(crate) fn geometry(&self) -> Geometry {
         Geometry {
             size_bytes: self.disk.size_bytes(),
-            alignment_bytes: u64::from(self.alignment_bytes).next_power_of_two(),
-            can_resize: self.can_resize,
+            alignment_bytes: u64::from(self.capabilities.alignment_bytes).next_power_of_two(),
+            can_resize: self.capabilities.can_resize,
         }
     }
 
@@ -102,27 +92,26 @@ impl Geometry {
 
 pub(crate) fn too_small(request: RequestName<'_>, end_bytes: u64, size_bytes: u64) -> Error {
     Error::refused(format_args!(
-        "the target is too small: it has {size_bytes} bytes and {request} needs {end_bytes}; \
-         use a larger one, or --wrap or --scale"
+        "the target is too small: it has {size_bytes} bytes and {request} needs {end_bytes}"
     ))
+    .with_hint(Hint::FitOffsets)
 }
 
 pub(crate) fn unaligned(request: RequestName<'_>, alignment_bytes: u64) -> Error {
     Error::refused(format_args!(
-        "the target takes only multiples of {alignment_bytes} bytes, which {request} is not; \
-         leave out --direct, or round requests with --align {alignment_bytes}"
+        "the target takes only multiples of {alignment_bytes} bytes, which {request} is not"
     ))
+    .with_hint(Hint::Align(alignment_bytes))
 }
 
 pub(crate) fn without_data(request: RequestName<'_>) -> Error {
     Error::refused(format_args!(
-        "the log has no data for {request}, so made-up bytes would destroy what the target holds; \
-         allow that with --fill random or --fill zero, or use --read-only"
+        "the log has no data for {request}, so made-up bytes would destroy what the target holds"
     ))
+    .with_hint(Hint::Fill)
 }
 
 pub(crate) fn cannot_resize(request: RequestName<'_>) -> Error {
-    Error::refused(format_args!(
-        "the target cannot change its size, as {request} asks; use a file, or --skip resize"
-    ))
+    Error::refused(format_args!("the target cannot change its size, as {request} asks"))
+        .with_hint(Hint::SkipResizes)
 }

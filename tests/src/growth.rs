@@ -7,7 +7,7 @@ use crate::figures::{Goal, report};
 use crate::scratch::{Finished, Scratch};
 
 /// Each size is run once, and single runs differ by a third.
-const MOST_SLOWDOWN: f64 = 1.5;
+const MAX_SLOWDOWN: f64 = 1.5;
 const SIZE_FLAG: &str = "--size=";
 
 /// What one run took.
@@ -47,19 +47,19 @@ pub fn asked_size() -> Option<u64> {
     std::env::args().find_map(|word| word.strip_prefix(SIZE_FLAG)?.parse().ok())
 }
 
-/// Prints whether ten times the work took ten times as long, and at most `most_growth` times
+/// Prints whether ten times the work took ten times as long, and at most `max_growth` times
 /// the memory.
-pub fn report_growth(name: &str, [small, large]: [Cost; 2], most_growth: f64) {
+pub fn report_growth(name: &str, [small, large]: [Cost; 2], max_growth: f64) {
     report(
         &format!("{name}, ten times the size, growth of the time for each unit"),
         large.seconds / small.seconds / 10.0,
-        Goal::AtMost(MOST_SLOWDOWN),
+        Goal::AtMost(MAX_SLOWDOWN),
         &format!("{:.3} s, then {:.3} s", small.seconds, large.seconds),
     );
     report(
         &format!("{name}, ten times the size, growth of memory"),
         large.peak_mib / small.peak_mib,
-        Goal::AtMost(most_growth),
+        Goal::AtMost(max_growth),
         &format!("{:.1} MiB, then {:.1} MiB", small.peak_mib, large.peak_mib),
     );
 }

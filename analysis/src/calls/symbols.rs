@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
-use iolog::internal::modules::{build_id, open_regular};
+use iolog::modules::{build_id, open_regular};
 use iolog::{Frame, Module, Stack};
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 
@@ -16,7 +16,7 @@ use super::{Call, CallStack};
 const SEARCH_VARIABLE: &str = "IOLOG_SYMBOLS";
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// Each keeps its file mapped.
-const MOST_MODULES_KEPT: usize = 256;
+const MAX_MODULES_KEPT: usize = 256;
 
 /// Gives names to the frames of stacks.
 ///
@@ -48,7 +48,7 @@ impl Symbols {
     /// One for each function that was inlined here, and one for the function that they lie in.
     fn calls(&mut self, frame: &Frame) -> Vec<Call> {
         let (module, address) = (&*frame.module, frame.address);
-        if self.0.len() >= MOST_MODULES_KEPT {
+        if self.0.len() >= MAX_MODULES_KEPT {
             self.0.clear();
         }
         let key = (module.path.clone(), module.build_id.clone());

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use iolog::{Extent, OpKind, RangeMap};
+use iolog::state::{DefinedBytes, Footprint, LastWriters, OpenRequest, Outcome};
+use iolog::{Extent, Op, OpKind, RangeMap};
 
 use super::bytes::{Bytes, Kept, zero_digest};
 use crate::Request;
@@ -15,72 +16,92 @@ const NEAR_BYTES: u64 = 1 << 20;
 
 /// A request and the fingerprints of its bytes.
 #[derive(Debug)]
-pub(super) struct Witness {
+pub(super) struct KnownBytes {
     pub(super) request: Request,
     pub(super) kept: Option<Kept>,
 }
 
-impl Witness {
+impl KnownBytes {
     pub(super) fn is_zeros(&self) -> bool {
         matches!(self.request.op, OpKind::WriteZeroes | OpKind::Resize)
     }
 }
 
-impl PartialEq for Witness {
+impl PartialEq for KnownBytes {
     fn eq(&self, other: &Self) -> bool {
         self.request.event == other.request.event
     }
 }
 
-/// What some bytes hold. Bytes that never changed have no entry.
-#[derive(Clone, Debug, PartialEq)]
-enum Held {
-    /// Anything: they raced, their change failed, or events were lost.
-    Undefined,
-    /// This change is in flight, and alone so far.
-    Changing(u64),
-    /// What this change left at this event. A discard leaves anything.
-    Changed(Rc<Witness>, u64),
-}
-
 /// The first part of a read that contradicts one earlier request.
 pub(super) struct Conflict {
-    pub(super) expected: Rc<Witness>,
+    pub(super) expected: Rc<KnownBytes>,
     pub(super) cell: Extent,
     pub(super) found_digest: u64,
 }
 
-#[derive(Default)]
 pub(super) struct Contents {
-    changed: RangeMap<Held>,
+    defined: DefinedBytes,
+    /// Each with the event of its completion.
+    last: LastWriters<(Rc<KnownBytes>, u64)>,
     /// What reads returned where no change's fingerprints could judge them.
-    seen: RangeMap<Rc<Witness>>,
+    seen: RangeMap<Rc<KnownBytes>>,
     /// By [`keys`]: a write and where it put those bytes. The older half is dropped in one go.
     recent: [HashMap<u64, (Rc<Request>, u64)>; 2],
 }
 
 impl Contents {
-    pub(super) fn spoil(&mut self, extent: Extent) {
-        self.changed.insert(extent, Held::Undefined);
+    pub(super) fn new() -> Self {
+        let (last, seen, recent) = Default::default();
+        Self { defined: DefinedBytes::new(true), last, seen, recent }
+    }
+
+    /// Nothing is known from event `number` on, not even which requests are open.
+    pub(super) fn forget(&mut self, number: u64) {
+        (self.defined, self.last, self.seen) =
+            (DefinedBytes::new(true), LastWriters::default(), RangeMap::new());
+        self.defined.forget(number);
+    }
+
+    pub(super) fn spoil(&mut self, number: u64, extent: Extent) {
+        self.defined.spoil(number, extent);
         self.seen.remove(extent);
     }
 
-    pub(super) fn begin_change(&mut self, extent: Extent, event: u64) {
-        self.changed.insert(extent, Held::Changing(event));
-        self.seen.remove(extent);
+    pub(super) fn start(&mut self, number: u64, op: &Op<'_>, footprint: &Footprint) -> OpenRequest {
+        footprint
+            .extents()
+            .iter()
+            .filter(|_| op.kind().is_change())
+            .for_each(|&extent| self.seen.remove(extent));
+        self.defined.start(number, op)
     }
 
-    /// Gives the change those bytes of `extent` that no other has touched since it began.
-    pub(super) fn end_change(&mut self, extent: Extent, witness: &Rc<Witness>, event: u64) {
-        self.changed.update(extent, |_, held| match held {
-            Some(&Held::Changing(began)) if began == witness.request.event => {
-                Some(Held::Changed(Rc::clone(witness), event))
+    pub(super) fn complete(
+        &mut self,
+        open: &OpenRequest,
+        number: u64,
+        outcome: Outcome,
+        footprint: &Footprint,
+        by: &Rc<KnownBytes>,
+    ) {
+        // Bytes whose data the log lacks count too, since a read can tell what they are.
+        self.defined.complete(open, number, outcome, true);
+        if by.request.op.is_change() {
+            self.last.complete(footprint, outcome, (Rc::clone(by), number));
+            if let (Outcome::Short(moved_bytes), [asked]) = (outcome, footprint.extents()) {
+                self.spoil(
+                    number,
+                    Extent::between(asked.offset_bytes + moved_bytes, asked.end_bytes()),
+                );
             }
-            other => other.cloned(),
-        });
+        }
+        if outcome != Outcome::Failed {
+            self.remember(by);
+        }
     }
 
-    pub(super) fn remember(&mut self, write: &Witness) {
+    fn remember(&mut self, write: &KnownBytes) {
         let Some(kept) = &write.kept else { return };
         let request = Rc::new(write.request.clone());
         for (cell, digest) in kept.cells() {
@@ -105,51 +126,41 @@ impl Contents {
     pub(super) fn discard_near(&self, cell: Extent, event: u64) -> Option<&Request> {
         let at = cell.offset_bytes;
         let near = Extent::between(at.saturating_sub(NEAR_BYTES), at.saturating_add(NEAR_BYTES));
-        let discards = self.changed.overlapping(near).filter_map(|(run, held)| match held {
-            Held::Changed(by, ended) if by.request.op == OpKind::Discard && *ended > event => {
-                Some((run.offset_bytes.abs_diff(at).min(run.end_bytes().abs_diff(at)), &by.request))
-            }
-            _ => None,
-        });
-        discards.min_by_key(|discard| discard.0).map(|discard| discard.1)
+        let discards = (self.last.ranges().overlapping(near))
+            .filter(|(_, (by, ended))| by.request.op == OpKind::Discard && *ended > event);
+        let nearest = discards
+            .min_by_key(|(run, _)| run.offset_bytes.abs_diff(at).min(run.end_bytes().abs_diff(at)));
+        nearest.map(|(_, (by, _))| &by.request)
     }
 
     /// Returns how many bytes could be judged, and learns the others where they are defined.
     pub(super) fn judge(
         &mut self,
         read: &Request,
+        open: &OpenRequest,
         found: Bytes<'_>,
         unit_bytes: u64,
         conflicts: &mut Vec<Conflict>,
     ) -> u64 {
-        let (mut calm, mut judged) = (RangeMap::new(), RangeMap::new());
-        for (run, held) in self.changed.cover(found.extent) {
-            match held {
-                Some(Held::Changed(by, ended))
-                    if *ended < read.event && by.request.op != OpKind::Discard =>
-                {
-                    compare(run, by, found, &mut judged, conflicts);
-                }
-                None => {}
-                Some(_) => continue,
-            }
-            calm.insert(run, ());
+        let (calm, mut judged, mut known) =
+            (self.defined.defined_for(open, found.extent), RangeMap::new(), None);
+        for (run, (by, _)) in calm.iter().flat_map(|&run| self.last.ranges().overlapping(run)) {
+            compare(run, by, found, &mut judged, conflicts);
         }
-        let mut witness = None;
-        for (calm, ()) in calm.iter() {
+        for calm in calm {
             for (run, by) in self.seen.overlapping(calm) {
                 compare(run, by, found, &mut judged, conflicts);
             }
             for (open, _) in judged.cover(calm).filter(|(_, judged)| judged.is_none()) {
-                let witness = witness.get_or_insert_with(|| {
-                    Rc::new(Witness { request: read.clone(), kept: Kept::of(found, unit_bytes) })
+                let known = known.get_or_insert_with(|| {
+                    Rc::new(KnownBytes { request: read.clone(), kept: Kept::of(found, unit_bytes) })
                 });
-                let Some(cells) = witness.kept.as_ref().map(Kept::bytes) else { continue };
+                let Some(cells) = known.kept.as_ref().map(Kept::bytes) else { continue };
                 // A digest is of use only if all its bytes are there.
                 let first = cells.cell_at(open.offset_bytes).offset_bytes;
                 let last = cells.cell_at(open.end_bytes() - 1).end_bytes();
                 let whole_cells = Extent::between(first, last).overlap(calm).unwrap_or_default();
-                self.seen.insert(whole_cells, Rc::clone(witness));
+                self.seen.insert(whole_cells, Rc::clone(known));
             }
         }
         judged.iter().map(|(run, ())| run.length_bytes).sum()
@@ -164,7 +175,7 @@ fn keys(digest: u64, cell: Extent) -> [u64; 2] {
 /// Compares the cells of `run` for which both sides have a digest.
 fn compare(
     run: Extent,
-    by: &Rc<Witness>,
+    by: &Rc<KnownBytes>,
     found: Bytes<'_>,
     judged: &mut RangeMap<()>,
     conflicts: &mut Vec<Conflict>,

@@ -7,49 +7,41 @@ use serde::Serialize;
 
 use crate::Request;
 
-/// How bad a finding is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Severity {
-    /// Data is wrong, or is left to chance.
-    Error,
-    /// It may be what the program meant.
-    Warning,
+iolog::named! {
+    /// How bad a finding is.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+    #[serde(rename_all = "snake_case")]
+    #[non_exhaustive]
+    pub enum Severity as "severity" {
+        /// Data is wrong, or is left to chance.
+        Error = "error",
+        /// It may be what the program meant.
+        Warning = "warning",
+    }
 }
-iolog::named!(Severity, "severity", Error = "error", Warning = "warning");
 
-/// What a finding is about, and so which requests it names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum FindingKind {
-    /// A read, and the request that last changed or read the bytes that it got wrong.
-    StaleRead,
-    /// Two overlapping changes that were in flight together, in log order.
-    WriteRace,
-    /// A read and an overlapping change that were in flight together, in log order.
-    ReadRace,
-    /// A change, and a flush that began while it was in flight. No later flush covers it.
-    FlushMissesWrite,
-    /// A change that succeeded and that no flush covers, or that a failed flush may have dropped.
-    NeverFlushed,
-    /// A request without a completion.
-    Unfinished,
-    /// A request that completed with an error.
-    Failed,
+iolog::named! {
+    /// What a finding is about, and so which requests it names.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+    #[serde(rename_all = "kebab-case")]
+    #[non_exhaustive]
+    pub enum FindingKind as "finding" {
+        /// A read, and the request that last changed or read the bytes that it got wrong.
+        StaleRead = "stale-read",
+        /// Two overlapping changes that were in flight together, in log order.
+        WriteRace = "write-race",
+        /// A read and an overlapping change that were in flight together, in log order.
+        ReadRace = "read-race",
+        /// A change, and a flush that began while it was in flight. No later flush covers it.
+        FlushMissesWrite = "flush-misses-write",
+        /// A change that succeeded and that no flush covers, or that a failed flush may have dropped.
+        NeverFlushed = "never-flushed",
+        /// A request without a completion.
+        Unfinished = "unfinished",
+        /// A request that completed with an error.
+        Failed = "failed",
+    }
 }
-iolog::named!(
-    FindingKind,
-    "finding",
-    StaleRead = "stale-read",
-    WriteRace = "write-race",
-    ReadRace = "read-race",
-    FlushMissesWrite = "flush-misses-write",
-    NeverFlushed = "never-flushed",
-    Unfinished = "unfinished",
-    Failed = "failed"
-);
 
 /// What the wrong data of a stale read looks like.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -120,13 +112,13 @@ pub(super) type Sort = (Severity, FindingKind);
 /// Counts every finding, and keeps the first of each sort.
 #[derive(Debug)]
 pub(super) struct Findings {
-    pub(super) most_each: usize,
+    pub(super) max_each: usize,
     sorts: BTreeMap<Sort, (u64, Vec<Finding>)>,
 }
 
 impl Findings {
-    pub(super) fn new(most_each: usize) -> Self {
-        Self { most_each, sorts: BTreeMap::new() }
+    pub(super) fn new(max_each: usize) -> Self {
+        Self { max_each, sorts: BTreeMap::new() }
     }
 
     /// Returns the finding if it is kept. Only then is `message` called.
@@ -139,7 +131,7 @@ impl Findings {
     ) -> Option<&mut Finding> {
         let (count, kept) = self.sorts.entry((severity, kind)).or_default();
         *count += 1;
-        if kept.len() >= self.most_each {
+        if kept.len() >= self.max_each {
             return None;
         }
         kept.push(Finding {

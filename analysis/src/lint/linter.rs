@@ -2,50 +2,60 @@
 
 use std::rc::Rc;
 
+use iolog::state::{Footprint, OpenRanges, OpenRequest, Outcome};
 use iolog::{
     Body, Complete, Content, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing,
-    Payload, Promise, RangeMap, Result, Source, Start,
+    Payload, Promise, Result, Source, Start, Window,
 };
 
 use super::Lint;
 use super::bytes::{Bytes, Kept, zero_digest};
-use super::contents::{Contents, Witness};
+use super::contents::{Contents, KnownBytes};
 use super::finding::{FindingKind, Findings, Severity};
-use super::flight::Flight;
 use super::stale::{self, STALE};
 use super::unflushed::Unflushed;
-use crate::request::Scene;
-use crate::walk::tells_durability;
+use crate::request::Attribution;
+use crate::walk::{tells_durability, walk};
+
+impl Lint {
+    /// Reads `source`, and lists up to `max_each` findings of each kind and severity.
+    ///
+    /// Events before the window tell what the disk holds, but give no findings.
+    pub fn of(source: &mut dyn Source, window: Window, max_each: usize) -> Result<Self> {
+        let mut linter = Linter::new(source.header(), max_each);
+        walk(source, window, |event, inside| linter.observe(event, inside))?;
+        Ok(linter.finish(source))
+    }
+}
 
 /// Comparing each of many overlapping requests with all the others would take quadratic time.
-const MOST_PARTNERS: usize = 16;
+const MAX_PARTNERS: usize = 16;
 /// How much data of open writes is held, to tell whether racing ones agree byte for byte.
-const MOST_HELD_BYTES: usize = 32 << 20;
+const MAX_HELD_BYTES: usize = 32 << 20;
 const SECTOR_BYTES: u64 = 512;
 
 struct Open {
-    witness: Rc<Witness>,
+    known: Rc<KnownBytes>,
     inside: bool,
-    /// Apart and not empty. For a resize, all from the new size on.
-    extents: Vec<Extent>,
-    /// The parts that no other change covered at its start.
-    alone: Vec<Extent>,
+    footprint: Footprint,
+    /// Unless no read can be judged.
+    followed: Option<OpenRequest>,
     data: Vec<u8>,
 }
 
 impl Open {
     fn digest_of(&self, cell: Extent) -> Option<u64> {
-        if self.witness.is_zeros() {
+        if self.known.is_zeros() {
             return Some(zero_digest(cell));
         }
-        let bytes = self.witness.kept.as_ref()?.bytes();
+        let bytes = self.known.kept.as_ref()?.bytes();
         let content = if self.data.is_empty() { bytes.content } else { Content::Data(&self.data) };
         Bytes { content, ..bytes }.digest_of(cell)
     }
 
     /// Whether the order of the two cannot matter for the bytes that they share.
     fn agrees(&self, other: &Self, shared: Extent) -> bool {
-        let [one, two] = [self, other].map(|open| &open.witness);
+        let [one, two] = [self, other].map(|open| &open.known);
         if one.request.op == two.request.op && one.request.op != OpKind::Write {
             return true;
         }
@@ -62,19 +72,19 @@ impl Open {
 #[derive(Default)]
 struct InFlight {
     open: Pairing<Open>,
-    reads: Flight,
-    changes: Flight,
-    resizes: Flight,
+    reads: OpenRanges,
+    changes: OpenRanges,
     held_bytes: usize,
 }
 
 impl InFlight {
-    fn ranges(&mut self, kind: OpKind) -> &mut Flight {
-        match kind {
-            OpKind::Read => &mut self.reads,
-            OpKind::Resize => &mut self.resizes,
-            _ => &mut self.changes,
-        }
+    /// A resize races with nothing that the user could order.
+    fn ranges(&mut self, kind: OpKind) -> Option<&mut OpenRanges> {
+        (kind != OpKind::Resize).then_some(if kind == OpKind::Read {
+            &mut self.reads
+        } else {
+            &mut self.changes
+        })
     }
 }
 
@@ -86,8 +96,8 @@ pub(crate) struct Linter {
     block_bytes: u64,
     /// How finely data is fingerprinted: as finely as reads can be compared.
     unit_bytes: u64,
-    scene: Scene,
-    flight: InFlight,
+    attribution: Attribution,
+    in_flight: InFlight,
     contents: Contents,
     durability: Durability,
     unflushed: Unflushed,
@@ -98,11 +108,11 @@ pub(crate) struct Linter {
 }
 
 impl Linter {
-    pub(crate) fn new(header: &Header, most_each: usize) -> Self {
+    pub(crate) fn new(header: &Header, max_each: usize) -> Self {
         let block_bytes = header.digest_block.size_bytes();
-        let mut contents = Contents::default();
+        let mut contents = Contents::new();
         if header.cut {
-            contents.spoil(Extent::ALL);
+            contents.forget(0);
         }
         Self {
             ordering: header.ordering,
@@ -114,12 +124,12 @@ impl Linter {
             } else {
                 block_bytes
             },
-            scene: Scene::default(),
-            flight: InFlight::default(),
+            attribution: Attribution::default(),
+            in_flight: InFlight::default(),
             contents,
             durability: Durability::forgetful(false),
             unflushed: Unflushed::default(),
-            findings: Findings::new(most_each),
+            findings: Findings::new(max_each),
             before_gap: (0, 0),
             lint: Lint::default(),
         }
@@ -137,22 +147,19 @@ impl Linter {
             // Any open request may have ended in it, and any change may have been flushed.
             Body::Gap(_) => {
                 self.lint.gaps += u64::from(inside);
-                (self.flight, self.unflushed) = Default::default();
-                self.contents.spoil(Extent::ALL);
+                (self.in_flight, self.unflushed) = Default::default();
+                self.contents.forget(event.number);
                 self.before_gap = (self.findings.count(STALE), self.lint.judged_bytes);
             }
-            _ => self.scene.observe(event),
+            _ => self.attribution.observe(event),
         }
         Ok(())
     }
 
     fn start(&mut self, event: &Event<'_>, start: &Start<'_>, inside: bool) -> Result<()> {
-        let (request, kind) = (self.scene.request(event, start), start.op.kind());
-        let mut ranges = RangeMap::new();
-        start.op.extents().iter().for_each(|&extent| ranges.insert(extent, ()));
-        let mut kept = None;
+        let (request, kind) = (self.attribution.request(event, start), start.op.kind());
+        let (footprint, mut kept) = (Footprint::of(&start.op), None);
         match start.op {
-            Op::Resize { size_bytes } => ranges.insert(Extent::between(size_bytes, u64::MAX), ()),
             Op::Flush => self.unflushed.flush_starts(&request),
             Op::Write(extent) => {
                 let bytes = Bytes { extent, unit_bytes: self.block_bytes, content: start.content };
@@ -161,34 +168,35 @@ impl Linter {
             _ => {}
         }
         let data = match start.content {
-            Content::Data(data) if self.flight.held_bytes + data.len() <= MOST_HELD_BYTES => data,
+            Content::Data(data) if self.in_flight.held_bytes + data.len() <= MAX_HELD_BYTES => data,
             _ => &[],
         };
-        self.flight.held_bytes += data.len();
-        let mut open = Open {
-            witness: Rc::new(Witness { request, kept }),
+        self.in_flight.held_bytes += data.len();
+        let open = Open {
+            known: Rc::new(KnownBytes { request, kept }),
             inside,
-            extents: ranges.iter().map(|run| run.0).collect(),
-            alone: Vec::new(),
+            followed: self
+                .judging
+                .then(|| self.contents.start(event.number, &start.op, &footprint)),
+            footprint,
             data: data.to_vec(),
         };
         if inside && kind != OpKind::Resize {
             self.find_races(&open);
         }
-        if self.judging && kind.is_change() {
-            self.claim(&mut open, ranges);
+        if let Some(ranges) = self.in_flight.ranges(kind) {
+            open.footprint.extents().iter().for_each(|&extent| ranges.insert(start.id, extent));
         }
-        open.extents.iter().for_each(|&extent| self.flight.ranges(kind).insert(start.id, extent));
-        self.flight.open.start(start.id, open).map(drop)
+        self.in_flight.open.start(start.id, open).map(drop)
     }
 
     fn find_races(&mut self, open: &Open) {
-        let (request, mut partners, mut crowded) = (&open.witness.request, Vec::new(), false);
-        let reads = Some(&self.flight.reads).filter(|_| request.op != OpKind::Read);
-        for flight in reads.into_iter().chain([&self.flight.changes]) {
-            for &extent in &open.extents {
-                let mut found = flight.overlapping(extent);
-                partners.extend(found.by_ref().take(MOST_PARTNERS));
+        let (request, mut partners, mut crowded) = (&open.known.request, Vec::new(), false);
+        let reads = Some(&self.in_flight.reads).filter(|_| request.op != OpKind::Read);
+        for ranges in reads.into_iter().chain([&self.in_flight.changes]) {
+            for &extent in open.footprint.extents() {
+                let mut found = ranges.overlapping(extent);
+                partners.extend(found.by_ref().take(MAX_PARTNERS));
                 crowded |= found.next().is_some();
             }
         }
@@ -196,8 +204,8 @@ impl Linter {
         partners.sort_unstable();
         partners.dedup_by_key(|partner| partner.0);
         for (id, shared) in partners {
-            let Some(other) = self.flight.open.get(id) else { continue };
-            let earlier = &other.witness.request;
+            let Some(other) = self.in_flight.open.get(id) else { continue };
+            let earlier = &other.known.request;
             let (sort, ending) = if [earlier.op, request.op].contains(&OpKind::Read) {
                 ((Severity::Warning, FindingKind::ReadRace), "the read may get old or new data")
             } else if open.agrees(other, shared) {
@@ -211,70 +219,46 @@ impl Linter {
         }
     }
 
-    /// Notes which bytes the change will define: those where no other is in flight.
-    fn claim(&mut self, open: &mut Open, mut alone: RangeMap<()>) {
-        for &extent in &open.extents {
-            self.contents.spoil(extent);
-            let (changes, resizes) = (&self.flight.changes, &self.flight.resizes);
-            let mut others = changes.overlapping(extent).chain(resizes.overlapping(extent));
-            others.by_ref().take(MOST_PARTNERS).for_each(|(_, shared)| alone.remove(shared));
-            if others.next().is_some() {
-                alone.remove(extent);
-            }
-        }
-        open.alone = alone.iter().map(|run| run.0).collect();
-        for &extent in &open.alone {
-            self.contents.begin_change(extent, open.witness.request.event);
-        }
-    }
-
     fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
         let promise = self.durability.observe(event);
         self.unflushed.settle(&self.durability, complete.id);
-        let Some(open) = self.flight.open.complete(complete.id) else {
+        let Some(open) = self.in_flight.open.complete(complete.id) else {
             return self.complete_unseen(event, complete, inside);
         };
-        let request = &open.witness.request;
-        self.flight.held_bytes -= open.data.len();
-        open.extents.iter().for_each(|&at| self.flight.ranges(request.op).remove(request.id, at));
-        if let Err(errno) = complete.status {
-            if inside {
-                let sort = (Severity::Warning, FindingKind::Failed);
-                self.findings.add(sort, &[request], None, || format!("{request} failed: {errno}"));
-            }
-            return;
+        let request = &open.known.request;
+        self.in_flight.held_bytes -= open.data.len();
+        if let Some(ranges) = self.in_flight.ranges(request.op) {
+            open.footprint.extents().iter().for_each(|&at| ranges.remove(request.id, at));
         }
-        let moved = complete.extent().unwrap_or(Extent::ALL);
-        if request.op == OpKind::Read {
+        let (outcome, moved) = (Outcome::of(complete), complete.extent().unwrap_or(Extent::ALL));
+        if let (Err(errno), true) = (complete.status, inside) {
+            let sort = (Severity::Warning, FindingKind::Failed);
+            self.findings.add(sort, &[request], None, || format!("{request} failed: {errno}"));
+        } else if request.op == OpKind::Read && complete.status.is_ok() {
             let (mut conflicts, mut judged_bytes) = (Vec::new(), 0);
-            if complete.content.form() != Payload::None {
-                let (unit_bytes, content) = (self.block_bytes, complete.content);
-                let found = Bytes { extent: moved, unit_bytes, content };
-                judged_bytes = self.contents.judge(request, found, self.unit_bytes, &mut conflicts);
+            if let Some(followed) =
+                open.followed.as_ref().filter(|_| complete.content != Content::None)
+            {
+                let found = Bytes {
+                    extent: moved,
+                    unit_bytes: self.block_bytes,
+                    content: complete.content,
+                };
+                judged_bytes =
+                    self.contents.judge(request, followed, found, self.unit_bytes, &mut conflicts);
             }
             if inside {
                 self.count_read(moved.length_bytes, judged_bytes);
                 stale::report(request, conflicts, &self.contents, &mut self.findings);
             }
-            return;
         }
-        // Whatever is not ended here stays undefined.
-        for extent in open.alone.iter().filter_map(|extent| extent.overlap(moved)) {
-            self.contents.end_change(extent, &open.witness, event.number);
+        if let Some(followed) = &open.followed {
+            self.contents.complete(followed, event.number, outcome, &open.footprint, &open.known);
         }
-        if self.judging {
-            self.contents.remember(&open.witness);
-        }
-        if matches!(promise, Some(Promise::Kept | Promise::AfterFlush(_))) {
-            open.extents
-                .iter()
-                .filter_map(|extent| extent.overlap(moved))
-                .for_each(|extent| self.unflushed.rewrite(extent));
-        }
-        if let Some(promise @ Promise::AfterFlush(_)) =
-            promise.filter(|_| inside && self.tells_durability && !moved.is_empty())
-        {
-            self.unflushed.add(request, moved, promise, self.findings.most_each);
+        let Some(promise) = promise.filter(|&promise| promise != Promise::Never) else { return };
+        open.footprint.moved(outcome).for_each(|extent| self.unflushed.rewrite(extent));
+        if promise != Promise::Kept && inside && self.tells_durability && !moved.is_empty() {
+            self.unflushed.add(request, moved, promise, self.findings.max_each);
         }
     }
 
@@ -297,7 +281,7 @@ impl Linter {
             None if complete.content.form() != Payload::None => {}
             // It may have changed any byte at any moment since, so no verdict since then stands.
             _ => {
-                self.contents.spoil(complete.extent().unwrap_or(Extent::ALL));
+                self.contents.spoil(event.number, complete.extent().unwrap_or(Extent::ALL));
                 self.findings.retract(STALE, self.before_gap.0);
                 let doubted_bytes = self.lint.judged_bytes - self.before_gap.1;
                 self.lint.judged_bytes = self.before_gap.1;
@@ -314,9 +298,9 @@ impl Linter {
 
     pub(crate) fn finish(mut self, source: &dyn Source) -> Lint {
         use FindingKind::*;
-        let mut open: Vec<_> = self.flight.open.drain().map(|open| open.1).collect();
-        open.sort_unstable_by_key(|open| open.witness.request.event);
-        for request in open.iter().filter(|open| open.inside).map(|open| &open.witness.request) {
+        let mut open: Vec<_> = self.in_flight.open.drain().map(|open| open.1).collect();
+        open.sort_unstable_by_key(|open| open.known.request.event);
+        for request in open.iter().filter(|open| open.inside).map(|open| &open.known.request) {
             let sort = (Severity::Warning, Unfinished);
             self.findings.add(sort, &[request], None, || format!("{request} has no completion"));
         }

@@ -3,18 +3,14 @@
 mod bytes;
 mod contents;
 mod finding;
-mod flight;
 mod linter;
 mod stale;
 mod unflushed;
 
-use iolog::{Result, Source, Window};
 use serde::Serialize;
 
 pub use self::finding::{Finding, FindingCount, FindingKind, Resemblance, Severity};
 pub(crate) use self::linter::Linter;
-use crate::walk::walk;
-
 /// What is wrong or doubtful in a log, and how much of it could be judged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -39,15 +35,4 @@ pub struct Lint {
     pub crowded_requests: u64,
     /// The reasons that the log gives for not trusting it wholly.
     pub doubts: Vec<String>,
-}
-
-impl Lint {
-    /// Reads `source`, and lists up to `most_each` findings of each kind and severity.
-    ///
-    /// Events before the window tell what the disk holds, but give no findings.
-    pub fn of(source: &mut dyn Source, window: Window, most_each: usize) -> Result<Self> {
-        let mut linter = Linter::new(source.header(), most_each);
-        walk(source, window, |event, inside| linter.observe(event, inside))?;
-        Ok(linter.finish(source))
-    }
 }

@@ -9,7 +9,7 @@ use super::finding::{FindingKind, Findings, Severity};
 use crate::Request;
 
 /// Past this many changes that wait for a flush, only the first few of a batch are known by name.
-const MOST_HELD: usize = 65_536;
+const MAX_HELD: usize = 65_536;
 /// Where a lost resize is filed. Every later resize covers it, and no write does.
 const RESIZE_PLACE: Extent = Extent::new(u64::MAX - 1, 1);
 
@@ -43,7 +43,7 @@ impl Unflushed {
         change: &Request,
         moved: Extent,
         promise: Promise,
-        most_each: usize,
+        max_each: usize,
     ) {
         let flush_event = |flush: &Option<Rc<Request>>| flush.as_ref().map(|flush| flush.event);
         let last_event = flush_event(&self.last_flush);
@@ -53,7 +53,7 @@ impl Unflushed {
         }
         let Some(batch) = self.batches.back_mut() else { return };
         let (listed, unlisted) = &mut batch.changes[usize::from(last_event > Some(change.event))];
-        if listed.len() < most_each || self.held_count < MOST_HELD {
+        if listed.len() < max_each || self.held_count < MAX_HELD {
             listed.push((change.clone(), moved));
             self.held_count += 1;
         } else {

@@ -9,7 +9,7 @@ use iolog::Promise;
 
 use super::State;
 
-const LEAST_BATCH: usize = 1 << 15;
+const MIN_BATCH: usize = 1 << 15;
 
 /// What one request did to some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +72,7 @@ impl Layers {
     /// Whether enough has come to pay for flattening, which also visits each open request.
     #[inline]
     pub(super) fn is_due(&self, open_requests: usize) -> bool {
-        self.fresh.len() >= self.flat.len() + open_requests + LEAST_BATCH
+        self.fresh.len() >= self.flat.len() + open_requests + MIN_BATCH
     }
 
     /// For when a flush has failed, which decides every promise so far.

@@ -1,29 +1,29 @@
 //! Turns events into the layers of a map.
 
+use iolog::state::{Footprint, Outcome, SizeTracker};
 use iolog::{
-    Body, Complete, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Promise,
-    Result, Start,
+    Body, Complete, Durability, Event, Extent, Header, OpKind, Ordering, Pairing, Promise, Result,
+    Source, Start, Window,
 };
 
 use super::layers::{Layer, Layers};
 use super::{DiskMap, Run, State};
-use crate::walk::tells_durability;
+use crate::walk::{tells_durability, walk};
 
 struct Open {
     event: u64,
     kind: OpKind,
-    /// For a resize, all from the new size on.
-    extent: Extent,
-    discarded: Box<[Extent]>,
+    footprint: Footprint,
+    /// For a resize, the size before it, if the log tells.
+    old_bytes: Option<u64>,
 }
-
-#[derive(Default)]
 pub(super) struct Mapper {
     completes: bool,
     tells_durability: bool,
-    size_bytes: Option<u64>,
+    size: SizeTracker,
     is_size_stale: bool,
-    resized: bool,
+    /// Once a resize has succeeded, how far the changes since then that did not succeed reach.
+    unsure_end_bytes: Option<u64>,
     open: Pairing<Open>,
     layers: Layers,
     durability: Durability,
@@ -40,9 +40,15 @@ impl Mapper {
         Self {
             completes,
             tells_durability,
-            size_bytes: header.disk_size_bytes,
+            size: SizeTracker::new(header),
+            is_size_stale: false,
+            unsure_end_bytes: None,
+            open: Pairing::new(),
+            layers: Layers::default(),
             durability: Durability::forgetful(false),
-            ..Self::default()
+            event: 0,
+            last_gap_event: 0,
+            lost_events: false,
         }
     }
 
@@ -60,6 +66,7 @@ impl Mapper {
             }
             _ => {}
         }
+        self.size.observe(event);
         if self.layers.is_due(self.open.len()) {
             self.flatten()?;
         }
@@ -68,19 +75,13 @@ impl Mapper {
 
     #[inline]
     fn start(&mut self, start: &Start<'_>, inside: bool) -> Result<()> {
-        let (extent, discarded) = match start.op {
-            Op::Read(extent) | Op::Write(extent) | Op::WriteZeroes { extent, .. } => {
-                (extent, Box::default())
-            }
-            Op::Discard(ranges) => (Extent::default(), ranges.into()),
-            Op::Resize { size_bytes } => (Extent::between(size_bytes, u64::MAX), Box::default()),
-            Op::Flush => Default::default(),
-        };
-        let open = Open { event: self.event, kind: start.op.kind(), extent, discarded };
+        let (kind, footprint) = (start.op.kind(), Footprint::of(&start.op));
+        let old_bytes = (kind == OpKind::Resize).then(|| self.size.size_bytes()).flatten();
+        let open = Open { event: self.event, kind, footprint, old_bytes };
         if !self.completes {
-            self.apply(&open, Promise::Never, true, inside);
+            self.apply(&open, Promise::Never, Outcome::Done, inside);
         } else if let Some(lost) = self.open.start(start.id, open)? {
-            self.apply(&lost, Promise::Never, false, inside);
+            self.apply(&lost, Promise::Never, Outcome::Unfinished, inside);
         }
         Ok(())
     }
@@ -91,23 +92,23 @@ impl Mapper {
         if complete.is_failed_flush() {
             self.layers.decide_all(|promise| self.durability.settle(promise));
         }
-        let Some(mut open) = self.open.complete(complete.id) else {
+        let Some(open) = self.open.complete(complete.id) else {
             // Its start is not in the log, so neither are its bytes.
             self.lost_events |= inside;
             return;
         };
-        match (complete.status, complete.extent()) {
-            (Ok(()), Some(moved)) => open.extent = moved,
-            (Err(_), _) if open.kind == OpKind::Resize => return,
-            _ => {}
+        if complete.status.is_ok() || open.kind != OpKind::Resize {
+            self.apply(&open, promise, Outcome::of(complete), inside);
         }
-        self.apply(&open, promise, complete.status.is_ok(), inside);
     }
 
     /// A change that did not succeed may still have taken effect, so a backup needs its bytes.
     #[inline]
-    fn apply(&mut self, open: &Open, promise: Promise, succeeded: bool, inside: bool) {
-        let (mut extent, rank) = (open.extent, open.event.saturating_add(1));
+    fn apply(&mut self, open: &Open, promise: Promise, outcome: Outcome, inside: bool) {
+        const NOTHING: Extent = Extent::new(u64::MAX, 0);
+        let (first, rest) = open.footprint.extents().split_first().unwrap_or((&NOTHING, &[]));
+        let (moved, rank) = (outcome.moved(*first), open.event.saturating_add(1));
+        let (mut extent, succeeded) = (moved.unwrap_or(*first), moved.is_some());
         let (state, rank) = match open.kind {
             OpKind::Read if succeeded => (State::Read, 0),
             OpKind::Read | OpKind::Flush => return,
@@ -116,26 +117,25 @@ impl Mapper {
             OpKind::Discard => (State::Discarded, rank),
             // What it drops reads as zeros if the disk grows again.
             OpKind::Resize => {
-                let old_bytes = self.size_bytes.filter(|_| !self.is_size_stale);
+                let old_bytes = open.old_bytes.filter(|_| !self.is_size_stale);
                 extent = Extent::between(extent.offset_bytes, old_bytes.unwrap_or(u64::MAX));
-                if !succeeded && self.size_bytes.is_none() {
+                if !succeeded && open.old_bytes.is_none() {
                     // Nothing tells which bytes it may have dropped.
                     self.lost_events |= inside;
                     return;
                 }
                 if succeeded {
-                    (self.size_bytes, self.resized) = (Some(extent.offset_bytes), true);
-                    self.is_size_stale = false;
+                    (self.unsure_end_bytes, self.is_size_stale) = (Some(0), false);
                 }
                 (State::Zeroed, rank)
             }
         };
-        if open.kind != OpKind::Resize && state != State::Read && !extent.is_empty() {
-            self.size_bytes = self.size_bytes.map(|size| size.max(extent.end_bytes()));
+        if !succeeded && open.kind != OpKind::Discard {
+            self.unsure_end_bytes = self.unsure_end_bytes.map(|end| end.max(extent.end_bytes()));
         }
         if inside {
             self.layers.add(Layer::new(rank, extent, state, promise));
-            for &range in &open.discarded {
+            for &range in rest {
                 self.layers.add(Layer::new(rank, range, state, promise));
             }
         }
@@ -164,10 +164,14 @@ impl Mapper {
 
     pub(super) fn finish(mut self) -> Result<DiskMap> {
         for (_, open) in std::mem::take(&mut self.open).drain() {
-            self.apply(&open, Promise::Never, false, true);
+            self.apply(&open, Promise::Never, Outcome::Unfinished, true);
         }
         self.flatten()?;
-        let end_bytes = self.size_bytes.filter(|_| self.resized).unwrap_or(u64::MAX);
+        let end_bytes = self
+            .size
+            .size_bytes()
+            .zip(self.unsure_end_bytes)
+            .map_or(u64::MAX, |(size, unsure)| size.max(unsure));
         let runs = self.layers.flat.into_iter().filter(|layer| layer.start_bytes < end_bytes);
         let mut extents: Vec<_> = runs
             .map(|layer| Run {
@@ -190,5 +194,17 @@ impl Mapper {
             joins
         });
         Ok(DiskMap { extents, complete: !self.lost_events })
+    }
+}
+
+impl DiskMap {
+    /// Reads `source`, without its payloads.
+    pub fn of(source: &mut dyn Source, window: Window) -> Result<Self> {
+        source.skip_payloads();
+        let mut mapper = Mapper::new(source.header());
+        walk(source, window, |event, inside| mapper.observe(event, inside))?;
+        let mut map = mapper.finish()?;
+        map.complete &= source.end() != Some(iolog::End::CutOff);
+        Ok(map)
     }
 }

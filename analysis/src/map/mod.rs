@@ -4,34 +4,24 @@ mod file;
 mod layers;
 mod mapper;
 
-use iolog::{Result, Source, Window};
 use serde::Serialize;
 
-use self::mapper::Mapper;
-use crate::walk::walk;
-
-/// What happened to some bytes, by the change that started last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum State {
-    /// Read, and never changed.
-    Read,
-    /// Written.
-    Written,
-    /// Zeroed, or dropped by a resize and added again.
-    Zeroed,
-    /// Discarded.
-    Discarded,
+iolog::named! {
+    /// What happened to some bytes, by the change that started last.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+    #[serde(rename_all = "snake_case")]
+    #[non_exhaustive]
+    pub enum State as "state" {
+        /// Read, and never changed.
+        Read = "read",
+        /// Written.
+        Written = "written",
+        /// Zeroed, or dropped by a resize and added again.
+        Zeroed = "zeroed",
+        /// Discarded.
+        Discarded = "discarded",
+    }
 }
-iolog::named!(
-    State,
-    "state",
-    Read = "read",
-    Written = "written",
-    Zeroed = "zeroed",
-    Discarded = "discarded"
-);
 
 impl State {
     /// Every state.
@@ -68,16 +58,6 @@ pub struct DiskMap {
 }
 
 impl DiskMap {
-    /// Reads `source`, without its payloads.
-    pub fn of(source: &mut dyn Source, window: Window) -> Result<Self> {
-        source.skip_payloads();
-        let mut mapper = Mapper::new(source.header());
-        walk(source, window, |event, inside| mapper.observe(event, inside))?;
-        let mut map = mapper.finish()?;
-        map.complete &= source.end() != Some(iolog::End::CutOff);
-        Ok(map)
-    }
-
     /// How many runs are in this state, and their bytes.
     pub fn total(&self, state: State) -> (u64, u64) {
         let runs = self.extents.iter().filter(|run| run.state == state);

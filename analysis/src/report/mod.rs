@@ -15,9 +15,9 @@ use crate::walk::walk;
 
 // These bound the page's size, whatever the log holds.
 const FINDINGS_EACH: usize = 3;
-const MOST_MARKS: usize = 200;
-const MOST_METADATA: usize = 32;
-const MOST_ERRORS: usize = 32;
+const MAX_MARKS: usize = 200;
+const MAX_METADATA: usize = 32;
+const MAX_ERRORS: usize = 32;
 const NAME_BYTES: usize = 100;
 const SENTENCE_BYTES: usize = 700;
 
@@ -47,7 +47,7 @@ impl Report {
                 }
                 (Body::Mark(name), time_ns) => {
                     mark_count += 1;
-                    if marks.len() < MOST_MARKS {
+                    if marks.len() < MAX_MARKS {
                         marks
                             .push(json!({"name": name, "event": event.number, "time_ns": time_ns}));
                     }
@@ -57,7 +57,7 @@ impl Report {
             linter.observe(event, inside)
         })?;
         let (mut stats, mut lint) = (counter.finish()?, linter.finish(source));
-        stats.errors = stats.errors.into_iter().take(MOST_ERRORS).collect();
+        stats.errors = stats.errors.into_iter().take(MAX_ERRORS).collect();
         lint.findings.iter_mut().for_each(|finding| finding.details.clear());
         let mut report = json!({
             "name": name,
@@ -104,19 +104,19 @@ fn settings(header: &Header) -> Vec<(&str, String)> {
         ("sector size", bytes(header.sector_size_bytes.map(u64::from))),
     ];
     settings.extend(header.mode.map(|mode| ("logger mode", mode.to_string())));
-    let metadata = header.metadata.iter().take(MOST_METADATA);
+    let metadata = header.metadata.iter().take(MAX_METADATA);
     settings.extend(metadata.map(|(key, value)| (key.as_str(), value.clone())));
     settings
 }
 
 /// Shortens every string, and spells out the characters that are invisible or reorder text.
-fn tame(value: &mut Value, most_bytes: usize) {
+fn tame(value: &mut Value, max_bytes: usize) {
     match value {
         Value::String(text) => {
             let mut tamed = String::new();
             for c in text.chars() {
                 match c {
-                    _ if tamed.len() >= most_bytes => {
+                    _ if tamed.len() >= max_bytes => {
                         tamed.push('…');
                         break;
                     }
@@ -126,11 +126,11 @@ fn tame(value: &mut Value, most_bytes: usize) {
             }
             *text = tamed;
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| tame(item, most_bytes)),
+        Value::Array(items) => items.iter_mut().for_each(|item| tame(item, max_bytes)),
         Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| {
             tame(
                 field,
-                if key == "message" || key == "doubts" { SENTENCE_BYTES } else { most_bytes },
+                if key == "message" || key == "doubts" { SENTENCE_BYTES } else { max_bytes },
             );
         }),
         _ => {}

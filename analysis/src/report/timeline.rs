@@ -3,7 +3,7 @@
 use iolog::{Body, Event, OpKind};
 use serde::Serialize;
 
-const MOST_BINS: usize = 192;
+const MAX_BINS: usize = 192;
 const ROWS: usize = 64;
 
 /// The figures of reads, of writes, or of all other requests.
@@ -106,7 +106,7 @@ impl Timeline {
         loop {
             let (bin, last) =
                 (position / self.bin_width, self.first_bin + (self.bins.len() as u64 - 1));
-            if bin.max(last) - bin.min(self.first_bin) < MOST_BINS as u64 {
+            if bin.max(last) - bin.min(self.first_bin) < MAX_BINS as u64 {
                 if bin < self.first_bin {
                     self.bins.splice(..0, (bin..self.first_bin).map(|_| Bin::new(0)));
                     self.first_bin = bin;

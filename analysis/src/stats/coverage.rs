@@ -133,7 +133,7 @@ fn sort_by_start(ranges: &mut Vec<Range<u64>>, spare: &mut Vec<Range<u64>>, bits
 
 #[cold]
 fn explain(error: io::Error) -> Error {
-    iolog::internal::in_temporary_folder(error).at("cannot keep the working set")
+    Error::in_temporary_folder(error).at("cannot keep the working set")
 }
 
 #[cfg(test)]

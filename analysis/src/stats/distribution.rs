@@ -1,6 +1,6 @@
 //! Percentiles and buckets of a stream of values.
 
-use hdrhistogram::Histogram;
+use iolog_support::Histogram;
 use serde::Serialize;
 
 /// How many values lie from `least` to just under twice that.
@@ -37,59 +37,9 @@ pub struct Distribution {
     pub buckets: Vec<Bucket>,
 }
 
-/// Above this a histogram cannot grow.
-const HIGHEST: u64 = u64::MAX / 4;
-
-#[derive(Clone, Debug)]
-pub(super) struct Samples {
-    histogram: Histogram<u64>,
-    /// The last value, and how often it has come in a row. These are not yet in the histogram:
-    /// sizes and depths mostly repeat.
-    streak: (u64, u64),
-    min: u64,
-    max: u64,
-    pub(super) sum: u128,
-}
-
-#[inline]
-fn record(histogram: &mut Histogram<u64>, (value, count): (u64, u64)) {
-    if count > 0 && histogram.record_n(value.min(HIGHEST), count).is_err() {
-        histogram.saturating_record_n(value, count);
-    }
-}
-
-impl Samples {
-    pub(super) fn new(digits: u8) -> Self {
-        let histogram = Histogram::new(digits).expect("a histogram takes up to five digits");
-        Self { histogram, streak: (0, 0), min: u64::MAX, max: 0, sum: 0 }
-    }
-
-    #[inline]
-    pub(super) fn add(&mut self, value: u64) {
-        self.sum += u128::from(value);
-        (self.min, self.max) = (self.min.min(value), self.max.max(value));
-        if value != self.streak.0 {
-            record(&mut self.histogram, std::mem::replace(&mut self.streak, (value, 0)));
-        }
-        self.streak.1 += 1;
-    }
-
-    pub(super) fn absorb(&mut self, other: &Self) {
-        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
-        self.sum += other.sum;
-        self.histogram.add(&other.histogram).expect("the histogram grows to fit");
-        record(&mut self.histogram, other.streak);
-    }
-
-    pub(super) fn summary(&self) -> Option<Distribution> {
-        let mut histogram = self.histogram.clone();
-        record(&mut histogram, self.streak);
-        let count = Some(histogram.len()).filter(|&count| count > 0)?;
-        // The low end of a histogram's step, so that round sizes stay round.
-        let at = |quantile| {
-            let value = histogram.value_at_quantile(quantile);
-            histogram.lowest_equivalent(value).clamp(self.min, self.max)
-        };
+impl Distribution {
+    pub(super) fn of(values: &Histogram) -> Option<Self> {
+        let (histogram, [p50, p90, p99, p999]) = values.percentiles()?;
         let mut buckets: Vec<Bucket> = Vec::new();
         for step in histogram.iter_recorded() {
             let least = step.value_iterated_to().checked_ilog2().map_or(0, |power| 1 << power);
@@ -98,8 +48,8 @@ impl Samples {
                 _ => buckets.push(Bucket { least, count: step.count_at_value() }),
             }
         }
-        let [p50, p90, p99, p999] = [0.5, 0.9, 0.99, 0.999].map(at);
-        let (min, max, mean) = (self.min, self.max, self.sum as f64 / count as f64);
+        let (count, min, max) = (histogram.len(), values.min, values.max);
+        let mean = values.sum as f64 / count as f64;
         Some(Distribution { count, min, mean, p50, p90, p99, p999, max, buckets })
     }
 }

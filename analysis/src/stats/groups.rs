@@ -10,32 +10,25 @@ use super::tally::{Operations, Span, Tally};
 use crate::Request;
 
 /// Each group has histograms, so their number is bounded.
-const MOST_GROUPS: usize = 1000;
+const MAX_GROUPS: usize = 1000;
 
-/// What the requests of a [`Group`] have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum GroupBy {
-    /// Their queue.
-    Queue,
-    /// The process and name of their origin.
-    Process,
-    /// The name of the last mark before them.
-    Mark,
-    /// The [site](crate::CallStack::site) that issued them.
-    Site,
-    /// The site and all its callers.
-    Stack,
+iolog::named! {
+    /// What the requests of a [`Group`] have in common.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum GroupBy as "grouping" {
+        /// Their queue.
+        Queue = "queue",
+        /// The process and name of their origin.
+        Process = "process",
+        /// The name of the last mark before them.
+        Mark = "mark",
+        /// The [site](crate::CallStack::site) that issued them.
+        Site = "site",
+        /// The site and all its callers.
+        Stack = "stack",
+    }
 }
-iolog::named!(
-    GroupBy,
-    "grouping",
-    Queue = "queue",
-    Process = "process",
-    Mark = "mark",
-    Site = "site",
-    Stack = "stack"
-);
 
 /// The requests of one queue, process, mark, site or stack.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -95,13 +88,13 @@ impl Groups {
 
     fn add(&mut self, name: Option<String>) -> usize {
         let index = self.all.len();
-        if index < MOST_GROUPS {
+        if index < MAX_GROUPS {
             self.indices.insert(name.clone(), index);
             self.all.push((name, Tally::new(2), Span::EMPTY));
-        } else if index == MOST_GROUPS {
+        } else if index == MAX_GROUPS {
             self.all.push((Some("(others)".into()), Tally::new(2), Span::EMPTY));
         }
-        index.min(MOST_GROUPS)
+        index.min(MAX_GROUPS)
     }
 
     pub(super) fn finish(self, completes: bool) -> Vec<Group> {
@@ -109,7 +102,7 @@ impl Groups {
             name,
             duration_ns: span.duration_ns(),
             requests: tally.summary(span.duration_ns(), completes),
-            latency_ns: tally.latencies().summary(),
+            latency_ns: Distribution::of(&tally.latencies()),
         };
         self.all.into_iter().map(group).collect()
     }

@@ -12,16 +12,16 @@ use iolog::{
     Body, Complete, Errno, Event, Header, Op, OpKind, Ordering, Pairing, Result, Source, Start,
     Window,
 };
+use iolog_support::Histogram;
 use serde::Serialize;
 
 use self::coverage::Coverage;
-use self::distribution::Samples;
 pub use self::distribution::{Bucket, Distribution};
 use self::groups::Groups;
 pub use self::groups::{Group, GroupBy};
 pub use self::tally::{Operation, Operations};
 use self::tally::{Span, Tally};
-use crate::request::{Request, Scene};
+use crate::request::{Attribution, Request};
 use crate::walk::walk;
 
 const SLOWEST_KEPT: usize = 10;
@@ -97,7 +97,7 @@ impl Stats {
 
 pub(crate) struct Counter {
     ordering: Ordering,
-    scene: Scene,
+    attribution: Attribution,
     /// Each request that started inside the window, with its group.
     open: Pairing<(Request, usize)>,
     tally: Tally,
@@ -110,11 +110,11 @@ pub(crate) struct Counter {
     /// Requests in flight that started after the last gap, which may have hidden the others' end.
     pub(crate) depth: u64,
     last_gap_event: u64,
-    depths: Samples,
+    depths: Histogram,
     read: Coverage,
     written: Coverage,
     last_flush_ns: Option<u64>,
-    flush_intervals: Samples,
+    flush_intervals: Histogram,
     slowest: Vec<Slow>,
 }
 
@@ -122,7 +122,7 @@ impl Counter {
     pub(crate) fn new(header: &Header, by: Option<GroupBy>) -> Self {
         Self {
             ordering: header.ordering,
-            scene: Scene::default(),
+            attribution: Attribution::default(),
             open: Pairing::new(),
             tally: Tally::new(3),
             groups: by.map(Groups::new),
@@ -133,11 +133,11 @@ impl Counter {
             errors: BTreeMap::new(),
             depth: 0,
             last_gap_event: 0,
-            depths: Samples::new(3),
+            depths: Histogram::new(3),
             read: Coverage::default(),
             written: Coverage::default(),
             last_flush_ns: None,
-            flush_intervals: Samples::new(3),
+            flush_intervals: Histogram::new(3),
             slowest: Vec::new(),
         }
     }
@@ -160,7 +160,7 @@ impl Counter {
                 self.gaps += u64::from(inside);
                 (self.depth, self.last_gap_event, self.last_flush_ns) = (0, event.number, None);
             }
-            _ => self.scene.observe(event),
+            _ => self.attribution.observe(event),
         }
         Ok(())
     }
@@ -179,7 +179,7 @@ impl Counter {
             }
             _ => {}
         }
-        let request = self.scene.request(event, start);
+        let request = self.attribution.request(event, start);
         let group = self.groups.as_mut().map_or(0, |groups| {
             let index = groups.index_of(&request);
             let (_, tally, span) = &mut groups.all[index];
@@ -229,7 +229,7 @@ impl Counter {
         let [read_bytes, written_bytes, total_bytes] = self.read.sizes_bytes(self.written)?;
         let all_written_bytes = Some(requests[OpKind::Write].bytes).filter(|&bytes| bytes > 0);
         let latencies = self.tally.latencies();
-        let latency_ns = latencies.summary();
+        let latency_ns = Distribution::of(&latencies);
         let all_timed = latency_ns.as_ref().is_some_and(|known| known.count == self.completed);
         Ok(Stats {
             failed: completes.then(|| self.errors.values().sum()),
@@ -239,7 +239,7 @@ impl Counter {
             gaps: self.gaps,
             duration_ns,
             latency_ns,
-            queue_depth: self.depths.summary(),
+            queue_depth: Distribution::of(&self.depths),
             mean_in_flight: duration_ns
                 .filter(|&ns| ns > 0 && all_timed)
                 .map(|ns| latencies.sum as f64 / ns as f64),
@@ -250,7 +250,7 @@ impl Counter {
                 overwrite_ratio: all_written_bytes
                     .map(|all| (all - written_bytes) as f64 / all as f64),
             },
-            flush_interval_ns: self.flush_intervals.summary(),
+            flush_interval_ns: Distribution::of(&self.flush_intervals),
             slowest: self.slowest,
             groups: self.groups.map(|groups| groups.finish(completes)).unwrap_or_default(),
             requests,

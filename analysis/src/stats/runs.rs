@@ -7,7 +7,7 @@ use std::ops::Range;
 use tempfile::SpooledTempFile;
 
 /// A longer run moves to a nameless temporary file.
-const MOST_MEMORY_BYTES: usize = 256 << 10;
+const MAX_MEMORY_BYTES: usize = 256 << 10;
 /// No two ranges of a run touch, so no gap is this.
 const NEW_LENGTH: u64 = 0;
 
@@ -30,7 +30,7 @@ impl Run {
         bits: u64,
         mut next: impl FnMut() -> io::Result<Option<Range<u64>>>,
     ) -> io::Result<Self> {
-        let mut out = BufWriter::new(SpooledTempFile::new(MOST_MEMORY_BYTES));
+        let mut out = BufWriter::new(SpooledTempFile::new(MAX_MEMORY_BYTES));
         let (shift, mut ranges, mut last) = (bits.trailing_zeros(), 0, 0..0);
         while let Some(range) = next()? {
             if range.end - range.start != last.end - last.start {

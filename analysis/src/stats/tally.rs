@@ -3,9 +3,10 @@
 use std::ops::Index;
 
 use iolog::{OpKind, Start};
+use iolog_support::Histogram;
 use serde::{Serialize, Serializer};
 
-use super::distribution::{Distribution, Samples};
+use super::distribution::Distribution;
 
 /// The requests of one operation.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -55,8 +56,8 @@ impl Serialize for Operations {
 struct Counts {
     count: u64,
     failed: u64,
-    latencies: Samples,
-    sizes: Samples,
+    latencies: Histogram,
+    sizes: Histogram,
     last_end_bytes: Option<u64>,
     sequential: u64,
     aligned: [u64; 2],
@@ -73,8 +74,8 @@ impl Tally {
         let counts = OpKind::ALL.map(|_| Counts {
             count: 0,
             failed: 0,
-            latencies: Samples::new(digits),
-            sizes: Samples::new(digits),
+            latencies: Histogram::new(digits),
+            sizes: Histogram::new(digits),
             last_end_bytes: None,
             sequential: 0,
             aligned: [0; 2],
@@ -104,8 +105,8 @@ impl Tally {
         }
     }
 
-    pub(super) fn latencies(&self) -> Samples {
-        let mut all = Samples::new(self.digits);
+    pub(super) fn latencies(&self) -> Histogram {
+        let mut all = Histogram::new(self.digits);
         self.counts.iter().for_each(|counts| all.absorb(&counts.latencies));
         all
     }
@@ -118,8 +119,8 @@ impl Tally {
             failed: completes.then_some(counts.failed),
             iops: rate(counts.count as f64),
             bytes_per_second: rate(counts.sizes.sum as f64),
-            latency_ns: counts.latencies.summary(),
-            size_bytes: counts.sizes.summary(),
+            latency_ns: Distribution::of(&counts.latencies),
+            size_bytes: Distribution::of(&counts.sizes),
             sequential: counts.sequential,
             aligned_512: counts.aligned[0],
             aligned_4096: counts.aligned[1],

@@ -4,10 +4,11 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use iolog::state::Access;
 use iolog::{Disk, Extent, Flags};
 
 use super::options::Warn;
-use crate::ranges::{Access, Claim, Ranges};
+use crate::range_lock::{Claim, RangeLock};
 
 /// What `fallocate` is to do with a range.
 #[derive(Clone, Copy)]
@@ -21,13 +22,13 @@ pub(super) enum Space {
 /// A resize claims every byte, so the size holds still under any claim.
 pub(super) struct DiskFile {
     disk: Arc<dyn Disk>,
-    ranges: Ranges,
+    ranges: RangeLock,
     warn: Warn,
 }
 
 impl DiskFile {
     pub(super) fn new(disk: Arc<dyn Disk>, warn: Warn) -> Self {
-        Self { disk, ranges: Ranges::default(), warn }
+        Self { disk, ranges: RangeLock::default(), warn }
     }
 
     pub(super) fn size_bytes(&self) -> io::Result<u64> {
@@ -35,7 +36,7 @@ impl DiskFile {
     }
 
     pub(super) fn read(&self, extent: Extent, flags: Flags) -> io::Result<Vec<u8>> {
-        let _claim = self.ranges.acquire(extent, Access::Read);
+        let _claim = self.ranges.acquire(Access { extent, is_change: false });
         let Some(extent) = self.clip(extent)? else { return Ok(Vec::new()) };
         let mut data = vec![0; extent.length_bytes as usize];
         self.call(|disk| disk.read_at(extent.offset_bytes, &mut data, flags))?;
@@ -56,7 +57,7 @@ impl DiskFile {
     }
 
     pub(super) fn resize(&self, size_bytes: u64, flags: Flags) -> io::Result<()> {
-        let _claim = self.ranges.acquire(Extent::ALL, Access::Change);
+        let _claim = self.ranges.acquire(Access { extent: Extent::ALL, is_change: true });
         self.call(|disk| disk.resize(size_bytes, flags))
     }
 
@@ -68,7 +69,7 @@ impl DiskFile {
         flags: Flags,
     ) -> io::Result<()> {
         let _claim = if keep_size {
-            self.ranges.acquire(extent, Access::Change)
+            self.ranges.acquire(Access { extent, is_change: true })
         } else {
             self.claim_and_grow(extent, flags)?
         };
@@ -84,13 +85,15 @@ impl DiskFile {
     /// Where data next begins, or `None` if there is no more.
     pub(super) fn seek_data(&self, offset_bytes: u64) -> io::Result<Option<u64>> {
         let rest = Extent::between(offset_bytes, u64::MAX);
-        let _claim = self.ranges.acquire(rest, Access::Read);
+        let _claim = self.ranges.acquire(Access { extent: rest, is_change: false });
         Ok(self.find_data(rest)?.map(|data| data.offset_bytes))
     }
 
     /// Where a hole next begins, the end being one, or `None` from the end on.
     pub(super) fn seek_hole(&self, offset_bytes: u64) -> io::Result<Option<u64>> {
-        let _claim = self.ranges.acquire(Extent::between(offset_bytes, u64::MAX), Access::Read);
+        let _claim = self
+            .ranges
+            .acquire(Access { extent: Extent::between(offset_bytes, u64::MAX), is_change: false });
         if offset_bytes >= self.size_bytes()? {
             return Ok(None);
         }
@@ -114,12 +117,12 @@ impl DiskFile {
     }
 
     fn claim_and_grow(&self, extent: Extent, flags: Flags) -> io::Result<Claim<'_>> {
-        let claim = self.ranges.acquire(extent, Access::Change);
+        let claim = self.ranges.acquire(Access { extent, is_change: true });
         if extent.fits(self.size_bytes()?) {
             return Ok(claim);
         }
         drop(claim);
-        let claim = self.ranges.acquire(Extent::ALL, Access::Change);
+        let claim = self.ranges.acquire(Access { extent: Extent::ALL, is_change: true });
         if !extent.fits(self.size_bytes()?) {
             // The new size becomes durable with a FUA write, and not ahead of it.
             self.call(|disk| disk.resize(extent.end_bytes(), flags.with_fua(false)))?;

@@ -16,10 +16,10 @@ use iolog::Extent;
 use rustix::process::{getgid, getuid};
 
 use super::MountOptions;
-use super::cut::Capacity;
 use super::file::Space;
 use super::options::NAME_BYTES;
 use super::service::{Backend, Service};
+use super::split::Capacity;
 
 pub(super) const FILE: INodeNo = INodeNo(2);
 const BLOCK_BYTES: u32 = 4096;
@@ -68,7 +68,12 @@ impl OneFile {
     fn attributes(&self, ino: INodeNo) -> Result<FileAttr, Errno> {
         let (kind, perm, nlink, size) = if ino == FILE {
             let perm = if self.read_only { 0o400 } else { 0o600 };
-            (FileType::RegularFile, perm, 1, self.serve(|backend| backend.joiner.size_bytes())?)
+            (
+                FileType::RegularFile,
+                perm,
+                1,
+                self.serve(|backend| backend.write_tails.size_bytes())?,
+            )
         } else {
             (FileType::Directory, 0o500, 2, 0)
         };
@@ -100,7 +105,7 @@ fn answer(reply: ReplyEmpty, result: Result<(), Errno>) {
 }
 
 impl Filesystem for OneFile {
-    /// Asynchronous and parallel direct writes stay off: the joiner needs one call at a time, with
+    /// Asynchronous and parallel direct writes stay off: joining cut writes needs one call at a time, with
     /// its parts in order.
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // An older kernel refuses shared mappings, and tells the program that asks for one.
@@ -148,7 +153,7 @@ impl Filesystem for OneFile {
         }
         let resized = size_bytes.map_or(Ok(()), |size_bytes| {
             self.change(|backend| {
-                backend.joiner.settle();
+                backend.write_tails.settle();
                 backend.file.resize(size_bytes, backend.flags(request.pid()))
             })
         });
@@ -191,7 +196,7 @@ impl Filesystem for OneFile {
     ) {
         let extent = Extent::new(offset_bytes, length_bytes.into());
         let read = self.serve(|backend| {
-            backend.joiner.settle_for(request.pid(), extent)?;
+            backend.write_tails.settle_for(request.pid(), extent)?;
             backend.file.read(extent, backend.flags(request.pid()))
         });
         match read {
@@ -217,13 +222,15 @@ impl Filesystem for OneFile {
             let mut flags = backend.flags(tid);
             if write_flags.contains(WriteFlags::FUSE_WRITE_CACHE) {
                 flags.writeback = true;
-                backend.joiner.settle_for(tid, Extent::new(offset_bytes, data.len() as u64))?;
+                backend
+                    .write_tails
+                    .settle_for(tid, Extent::new(offset_bytes, data.len() as u64))?;
                 return backend.file.write(offset_bytes, data, flags);
             }
             // O_SYNC and the flags of a single call set this bit too. No fsync follows a direct
             // write, so it is the only sign.
             flags.fua = open_flags.0 & libc::O_DSYNC != 0;
-            backend.joiner.write(tid, offset_bytes, data, flags)
+            backend.write_tails.write(tid, offset_bytes, data, flags)
         });
         match written {
             Ok(()) => reply.written(data.len() as u32),
@@ -254,7 +261,7 @@ impl Filesystem for OneFile {
         };
         let extent = Extent::new(offset_bytes, length_bytes);
         let changed = self.change(|backend| {
-            backend.joiner.settle();
+            backend.write_tails.settle();
             backend.file.fallocate(extent, space, keep_size, backend.flags(request.pid()))
         });
         answer(reply, changed);
@@ -271,7 +278,9 @@ impl Filesystem for OneFile {
     ) {
         let found = self.serve(|backend| {
             let Ok(offset_bytes) = u64::try_from(offset_bytes) else { return Ok(None) };
-            backend.joiner.settle_for(request.pid(), Extent::between(offset_bytes, u64::MAX))?;
+            backend
+                .write_tails
+                .settle_for(request.pid(), Extent::between(offset_bytes, u64::MAX))?;
             match whence {
                 libc::SEEK_DATA => backend.file.seek_data(offset_bytes),
                 libc::SEEK_HOLE => backend.file.seek_hole(offset_bytes),

@@ -41,15 +41,15 @@
 //! call, flush or other change, its thread's next request, and any read of them. A FUA write that
 //! is in doubt never waits, so it can show the kernel's cut.
 
-mod cut;
 mod file;
 mod filesystem;
 mod folder;
-mod joiner;
 mod loops;
 mod mount;
 mod options;
 mod service;
+mod split;
+mod write_tails;
 
 pub use mount::Mount;
 pub use options::MountOptions;

@@ -11,12 +11,12 @@ use iolog::{Disk, Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::MountOptions;
-use super::cut::Capacity;
 use super::filesystem::{FILE, OneFile};
 use super::folder::{self, Folder};
 use super::loops::LoopDevice;
 use super::options::Warn;
 use super::service::Service;
+use super::split::Capacity;
 use crate::mount_table::{self, Entry};
 
 /// The kernel sends one write call or fsync at a time. The others serve reads and writeback.
@@ -215,4 +215,16 @@ fn explain(error: io::Error) -> Error {
         None => io::Error::new(error.kind(), error.to_string().trim()),
     };
     Error::from(error).at("cannot mount (it takes access to /dev/fuse, and root or fusermount3)")
+}
+
+impl MountOptions {
+    /// Shows `disk` in `folder`. The file is ready when this returns.
+    ///
+    /// The folder must be empty and no mount point. A missing one is made, though not its parents,
+    /// and removed at the end.
+    pub fn mount(&self, disk: Arc<dyn Disk>, folder: impl AsRef<Path>) -> Result<Mount> {
+        let folder = folder.as_ref();
+        self.check_file_name()?;
+        Mount::start(self, disk, folder).map_err(|error| error.at(folder.display()))
+    }
 }

@@ -3,19 +3,17 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 
-use iolog::{Disk, Error, Result};
+use iolog::{Error, Result};
 
-use super::Mount;
 use crate::Origins;
 
 pub(super) const NAME_BYTES: usize = 255;
 
 pub(super) type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// How to make a [`Mount`].
+/// How to make a [`Mount`](super::Mount).
 #[derive(Clone)]
 #[must_use]
 pub struct MountOptions {
@@ -39,46 +37,24 @@ impl Default for MountOptions {
 }
 
 impl MountOptions {
-    /// Names the file. It is `disk.raw` unless set.
-    pub fn file_name(self, file_name: impl Into<OsString>) -> Self {
-        Self { file_name: file_name.into(), ..self }
+    iolog::setters! {
+        /// Names the file. It is `disk.raw` unless set.
+        file_name: impl Into<OsString> => file_name = file_name.into(),
+        /// Refuses every change.
+        read_only: bool,
+        /// Turns a hole punch into a discard, which is what a loop device made it from.
+        ///
+        /// Programs expect zeros from a hole, and a loop device also punches one to write zeros. So use
+        /// this only on a disk whose discards leave zeros, as those of a regular file do.
+        punch_is_discard: bool,
+        /// Names the calling thread in each request's flags.
+        origins: Arc<Origins> => origins = Some(origins),
+        /// Hears of trouble that no result can carry. It is called from any thread, and must not use
+        /// the mount or its file.
+        on_warning: impl Fn(&str) + Send + Sync + 'static => warn = Arc::new(on_warning),
     }
 
-    /// Refuses every change.
-    pub fn read_only(self, read_only: bool) -> Self {
-        Self { read_only, ..self }
-    }
-
-    /// Turns a hole punch into a discard, which is what a loop device made it from.
-    ///
-    /// Programs expect zeros from a hole, and a loop device also punches one to write zeros. So use
-    /// this only on a disk whose discards leave zeros, as those of a regular file do.
-    pub fn punch_is_discard(self, punch_is_discard: bool) -> Self {
-        Self { punch_is_discard, ..self }
-    }
-
-    /// Names the calling thread in each request's flags.
-    pub fn origins(self, origins: Arc<Origins>) -> Self {
-        Self { origins: Some(origins), ..self }
-    }
-
-    /// Hears of trouble that no result can carry. It is called from any thread, and must not use
-    /// the mount or its file.
-    pub fn on_warning(self, on_warning: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { warn: Arc::new(on_warning), ..self }
-    }
-
-    /// Shows `disk` in `folder`. The file is ready when this returns.
-    ///
-    /// The folder must be empty and no mount point. A missing one is made, though not its parents,
-    /// and removed at the end.
-    pub fn mount(&self, disk: Arc<dyn Disk>, folder: impl AsRef<Path>) -> Result<Mount> {
-        let folder = folder.as_ref();
-        self.check_file_name()?;
-        Mount::start(self, disk, folder).map_err(|error| error.at(folder.display()))
-    }
-
-    fn check_file_name(&self) -> Result<()> {
+    pub(super) fn check_file_name(&self) -> Result<()> {
         let name = self.file_name.as_bytes();
         let is_special = matches!(name, b"" | b"." | b"..");
         if is_special || name.len() > NAME_BYTES || name.contains(&b'/') || name.contains(&0) {

@@ -8,9 +8,9 @@ use std::thread::{self, JoinHandle};
 use iolog::{Disk, Flags, Result};
 
 use super::MountOptions;
-use super::cut::Capacity;
 use super::file::DiskFile;
-use super::joiner::Joiner;
+use super::split::Capacity;
+use super::write_tails::WriteTails;
 use crate::Origins;
 
 pub(super) struct Service {
@@ -21,15 +21,15 @@ pub(super) struct Service {
 /// Everything that touches the disk or the log.
 pub(super) struct Backend {
     pub(super) file: Arc<DiskFile>,
-    pub(super) joiner: Arc<Joiner>,
+    pub(super) write_tails: Arc<WriteTails>,
     origins: Option<Arc<Origins>>,
     watcher: JoinHandle<()>,
 }
 
 impl Backend {
     pub(super) fn flush(&self, tid: u32) -> io::Result<()> {
-        self.joiner.settle();
-        self.joiner.check()?;
+        self.write_tails.settle();
+        self.write_tails.check()?;
         self.file.flush(self.flags(tid))
     }
     /// The kernel does not say whether a caller waits, so every request is asynchronous.
@@ -46,11 +46,11 @@ impl Service {
         capacity: Capacity,
     ) -> io::Result<Self> {
         let file = Arc::new(DiskFile::new(disk, options.warn.clone()));
-        let joiner = Arc::new(Joiner::new(file.clone(), capacity, options.warn.clone()));
-        let watched = joiner.clone();
+        let write_tails = Arc::new(WriteTails::new(file.clone(), capacity, options.warn.clone()));
+        let watched = write_tails.clone();
         let watcher = thread::Builder::new().name("iolog-tails".into());
         let watcher = watcher.spawn(move || watched.watch())?;
-        let backend = Backend { file, joiner, origins: options.origins.clone(), watcher };
+        let backend = Backend { file, write_tails, origins: options.origins.clone(), watcher };
         Ok(Self { backend: RwLock::new(Some(backend)), open_files: AtomicU64::new(0) })
     }
 
@@ -64,10 +64,10 @@ impl Service {
     pub(super) fn close(&self) -> Result<()> {
         let backend = self.backend.write().unwrap_or_else(PoisonError::into_inner).take();
         let Some(backend) = backend else { return Ok(()) };
-        backend.joiner.stop();
+        backend.write_tails.stop();
         // It panics only in the warning callback, after the failure was kept.
         let _ = backend.watcher.join();
-        backend.joiner.check()
+        backend.write_tails.check()
     }
 
     pub(super) fn opened(&self) {

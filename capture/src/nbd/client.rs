@@ -17,7 +17,7 @@ pub(super) struct Client {
     pub(super) receiving: Transfers,
     pub(super) sending: Transfers,
     admitted: AtomicBool,
-    cut_off: AtomicBool,
+    disconnected: AtomicBool,
 }
 
 impl Client {
@@ -44,12 +44,12 @@ impl Client {
         self.admitted.load(Relaxed)
     }
 
-    pub(super) fn cut_off(&self) {
-        self.cut_off.store(true, Relaxed);
+    pub(super) fn disconnect(&self) {
+        self.disconnected.store(true, Relaxed);
     }
 
-    pub(super) fn is_cut_off(&self) -> bool {
-        self.cut_off.load(Relaxed)
+    pub(super) fn is_disconnected(&self) -> bool {
+        self.disconnected.load(Relaxed)
     }
 }
 

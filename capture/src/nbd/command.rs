@@ -4,16 +4,16 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use iolog::{Disk, Errno, Extent, Flags};
-use iolog_formats::internal::nbd_wire::command_flag::{DF, FUA, NO_HOLE, REQ_ONE};
-use iolog_formats::internal::nbd_wire::{
-    Field, MOST_PAYLOAD_BYTES, Request, allocation, command, error, error_of,
+use iolog_formats::nbd_wire::command_flag::{DF, FUA, NO_HOLE, REQ_ONE};
+use iolog_formats::nbd_wire::{
+    Field, MAX_PAYLOAD_BYTES, Request, allocation, command, error, error_of,
 };
 
 use super::handshake::{ALLOCATION_ID, Terms};
 use super::replies::Answer;
 
 /// In one reply. The client asks again for the rest.
-const MOST_RUNS: usize = 1024;
+const MAX_RUNS: usize = 1024;
 const SECTOR_BYTES: u64 = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,7 +71,7 @@ impl Command {
             refuse(error::EINVAL, "is a flush with a range")
         } else if kind != Kind::Flush && extent.is_empty() {
             refuse(error::EINVAL, "has no length")
-        } else if kind == Kind::Read && request.length_bytes > MOST_PAYLOAD_BYTES {
+        } else if kind == Kind::Read && request.length_bytes > MAX_PAYLOAD_BYTES {
             let error = if terms.structured { error::EOVERFLOW } else { error::EINVAL };
             refuse(error, "reads more than 32 MiB")
         } else if !extent.fits(terms.size_bytes) {
@@ -116,8 +116,8 @@ impl Command {
         match self.kind {
             Kind::Read => disk.read_at(extent.offset_bytes, buffer, flags)?,
             Kind::BlockStatus => {
-                let most_runs = if self.flags & REQ_ONE != 0 { 1 } else { MOST_RUNS };
-                return describe(disk, extent, most_runs).map(Answer::Status);
+                let max_runs = if self.flags & REQ_ONE != 0 { 1 } else { MAX_RUNS };
+                return describe(disk, extent, max_runs).map(Answer::Status);
             }
             Kind::Write => disk.write_at(extent.offset_bytes, buffer, flags)?,
             Kind::Flush => disk.flush(flags)?,
@@ -131,9 +131,9 @@ impl Command {
 }
 
 /// The payload of a `base:allocation` chunk.
-fn describe(disk: &dyn Disk, mut rest: Extent, most_runs: usize) -> io::Result<Vec<u8>> {
+fn describe(disk: &dyn Disk, mut rest: Extent, max_runs: usize) -> io::Result<Vec<u8>> {
     let mut runs = Vec::new();
-    while !rest.is_empty() && runs.len() < most_runs {
+    while !rest.is_empty() && runs.len() < max_runs {
         let end_bytes = rest.end_bytes();
         let found = disk.find_data(rest)?.and_then(|data| whole_sectors(data).overlap(rest));
         let data = found.unwrap_or(Extent::new(end_bytes, 0));
@@ -144,7 +144,7 @@ fn describe(disk: &dyn Disk, mut rest: Extent, most_runs: usize) -> io::Result<V
     }
     let mut payload = Vec::new();
     ALLOCATION_ID.encode(&mut payload);
-    for (run, status) in runs.into_iter().take(most_runs) {
+    for (run, status) in runs.into_iter().take(max_runs) {
         (run.length_bytes as u32).encode(&mut payload);
         status.encode(&mut payload);
     }

@@ -2,19 +2,19 @@
 
 use std::io::{self, BufRead, Write};
 
-use iolog_formats::internal::nbd_wire::handshake_flag::{FIXED_NEWSTYLE, NO_ZEROES};
-use iolog_formats::internal::nbd_wire::{
-    BlockSizes, ContextQuery, Export, ExportQuery, Field, Greeting, MOST_PAYLOAD_BYTES,
-    MOST_STRING_BYTES, OptionReply, OptionRequest, PADDING_BYTES, allocation, bytes_of, decode,
+use iolog_formats::nbd_wire::handshake_flag::{FIXED_NEWSTYLE, NO_ZEROES};
+use iolog_formats::nbd_wire::{
+    BlockSizes, ContextQuery, Export, ExportQuery, Field, Greeting, MAX_PAYLOAD_BYTES,
+    MAX_STRING_BYTES, OptionReply, OptionRequest, PADDING_BYTES, allocation, bytes_of, decode,
     export_flag, info, option, reply, violation,
 };
 
-use super::service::{has_more, is_hang_up};
+use super::socket::{has_more, is_hang_up};
 
 /// Our number for `base:allocation`.
 pub(super) const ALLOCATION_ID: u32 = 1;
 const BLOCK_SIZES: BlockSizes =
-    BlockSizes { least_bytes: 1, preferred_bytes: 4096, most_bytes: MOST_PAYLOAD_BYTES };
+    BlockSizes { min_bytes: 1, preferred_bytes: 4096, max_bytes: MAX_PAYLOAD_BYTES };
 
 /// What clients may ask for.
 #[derive(Clone, Copy, Default)]
@@ -100,7 +100,7 @@ impl Terms {
             }
             option::INFO | option::GO => {
                 let query: ExportQuery = decode(data).map_err(|_| reply::ERR_INVALID)?;
-                require(query.name.len() <= MOST_STRING_BYTES)?;
+                require(query.name.len() <= MAX_STRING_BYTES)?;
                 add(reply::INFO, [bytes_of(&info::EXPORT), bytes_of(&self.export())].concat());
                 add(reply::INFO, [bytes_of(&info::BLOCK_SIZE), bytes_of(&BLOCK_SIZES)].concat());
             }
@@ -142,7 +142,7 @@ impl Terms {
 
 fn context_queries(data: &[u8]) -> Result<Vec<Vec<u8>>, u32> {
     let query: ContextQuery = decode(data).map_err(|_| reply::ERR_INVALID)?;
-    require(query.name.len() <= MOST_STRING_BYTES).map(|()| query.queries)
+    require(query.name.len() <= MAX_STRING_BYTES).map(|()| query.queries)
 }
 
 fn require(valid: bool) -> Result<(), u32> {

@@ -16,9 +16,10 @@ use rustix::net::{
 
 use super::client::Client;
 use super::socket::Socket;
+use crate::Hint;
 
 /// The kernel takes one more, but most clients need room for a terminator.
-const MOST_PATH_BYTES: usize = 107;
+const MAX_PATH_BYTES: usize = 107;
 const BACKLOG: i32 = 128;
 
 pub(crate) struct Listener {
@@ -31,9 +32,9 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn unix(path: &Path) -> Result<Self> {
         let length_bytes = path.as_os_str().len();
-        if length_bytes > MOST_PATH_BYTES {
+        if length_bytes > MAX_PATH_BYTES {
             return Err(Error::invalid(format_args!(
-                "a socket's path can have {MOST_PATH_BYTES} bytes, and this one has \
+                "a socket's path can have {MAX_PATH_BYTES} bytes, and this one has \
                  {length_bytes}; choose a shorter one"
             )));
         }
@@ -48,7 +49,7 @@ impl Listener {
         };
         let socket = socket.map_err(io::Error::from)?;
         // Clients may have another working directory.
-        let public = if absolute.as_os_str().len() <= MOST_PATH_BYTES { &absolute } else { path };
+        let public = if absolute.as_os_str().len() <= MAX_PATH_BYTES { &absolute } else { path };
         let uri = format!("nbd+unix:///?socket={}", escape(public));
         let file = SocketFile { identity: identity_of(path)?, path: absolute };
         Ok(Self { file: Some(file), socket, uri })
@@ -146,9 +147,9 @@ fn check_reach(address: SocketAddr, allow_remote: bool) -> Result<()> {
         return Ok(());
     }
     Err(Error::refused(
-        "anyone who can reach this address could use the disk, as there is no authentication; \
-         choose a loopback address, or accept that with --allow-remote",
-    ))
+        "anyone who can reach this address could use the disk, as there is no authentication",
+    )
+    .with_hint(Hint::AllowRemote))
 }
 
 fn tcp_uri(mut address: SocketAddr) -> String {

@@ -7,9 +7,9 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use super::{lock, wait};
 
 /// Lent and spare buffers together.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 /// Two of the largest requests, so that one can travel while the other is in the disk.
-const MOST_BYTES_A_CLIENT: usize = 64 << 20;
+const MAX_BYTES_A_CLIENT: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -51,12 +51,12 @@ impl Memory {
         // With few sizes, a spare usually fits.
         let size_bytes = length_bytes.next_power_of_two();
         let mut stock = lock(&self.stock);
-        while account.held_bytes() + size_bytes > MOST_BYTES_A_CLIENT {
+        while account.held_bytes() + size_bytes > MAX_BYTES_A_CLIENT {
             stock = self.sleep(stock);
         }
         let ticket = stock.next_ticket;
         stock.next_ticket += 1;
-        while stock.now_serving != ticket || stock.lent_bytes + size_bytes > MOST_BYTES {
+        while stock.now_serving != ticket || stock.lent_bytes + size_bytes > MAX_BYTES {
             stock = self.sleep(stock);
         }
         stock.now_serving += 1;
@@ -94,7 +94,7 @@ impl Stock {
             self.spare_bytes -= size_bytes;
             return self.spares.remove(index);
         }
-        while self.lent_bytes + self.spare_bytes > MOST_BYTES {
+        while self.lent_bytes + self.spare_bytes > MAX_BYTES {
             self.spare_bytes -= self.spares.remove(0).len();
         }
         vec![0; size_bytes]
@@ -128,10 +128,10 @@ mod tests {
         let (memory, accounts) = (Memory::default(), <[Account; 4]>::default());
         memory.borrow(&accounts[0], 1 << 20).bytes()[0] = 7;
         assert_eq!(memory.borrow(&accounts[1], (1 << 20) - 1).bytes()[0], 7);
-        let all = accounts.each_ref().map(|account| memory.borrow(account, MOST_BYTES_A_CLIENT));
+        let all = accounts.each_ref().map(|account| memory.borrow(account, MAX_BYTES_A_CLIENT));
         assert!(lock(&memory.stock).spares.is_empty());
         drop(all);
         let stock = lock(&memory.stock);
-        assert_eq!((stock.lent_bytes, stock.spare_bytes), (0, MOST_BYTES));
+        assert_eq!((stock.lent_bytes, stock.spare_bytes), (0, MAX_BYTES));
     }
 }

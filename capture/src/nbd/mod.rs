@@ -5,6 +5,7 @@
 
 mod client;
 mod command;
+mod connection;
 mod handshake;
 mod listener;
 mod memory;

@@ -11,7 +11,7 @@ const SLOW_NS: u32 = 30_000;
 /// Each request makes up this fraction of the average.
 const WEIGHT: u32 = 16;
 /// Low enough that one request that lost its processor does not make the disk look slow.
-const MOST_COUNTED: Duration = Duration::from_micros(400);
+const MAX_COUNTED: Duration = Duration::from_micros(400);
 
 /// A moving average for each kind of command, without and with FUA.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Pace {
     pub(super) fn note(&self, command: Command, took: Duration) {
         // A race loses a sample, which does no harm.
         let average_ns = self.average_ns(command);
-        let (old_ns, new_ns) = (average_ns.load(Relaxed), took.min(MOST_COUNTED).subsec_nanos());
+        let (old_ns, new_ns) = (average_ns.load(Relaxed), took.min(MAX_COUNTED).subsec_nanos());
         average_ns.store((old_ns * (WEIGHT - 1) + new_ns) / WEIGHT, Relaxed);
     }
 

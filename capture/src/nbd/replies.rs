@@ -5,17 +5,15 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iolog_formats::internal::nbd_wire::{
-    Chunk, Field, Request, SimpleReply, chunk, chunk_flag, command,
-};
+use iolog_formats::nbd_wire::{Chunk, Field, Request, SimpleReply, chunk, chunk_flag, command};
 
 use super::client::Transfers;
 use super::lock;
 
 /// With more, the client would sit idle when it could be sending its next requests.
-const MOST_HELD: usize = 8;
+const MAX_HELD: usize = 8;
 /// Past this, a copy costs more than the system call that it saves.
-const MOST_HELD_BYTES: usize = 40 << 10;
+const MAX_HELD_BYTES: usize = 40 << 10;
 
 pub(super) enum Answer<'a> {
     Done,
@@ -51,7 +49,7 @@ impl<'a, W: Write> Replies<'a, W> {
         let mut batch = lock(&self.batch);
         let payload = self.encode_head(request, answer, &mut batch.bytes);
         batch.count += 1;
-        if batch.count >= MOST_HELD || batch.bytes.len() + payload.len() > MOST_HELD_BYTES {
+        if batch.count >= MAX_HELD || batch.bytes.len() + payload.len() > MAX_HELD_BYTES {
             self.send(&mut batch, payload);
         } else {
             batch.bytes.extend_from_slice(payload);

@@ -70,29 +70,20 @@ impl NbdServer {
         Ok(Self { listener, settings: Settings::default(), control, serving: Mutex::new(()) })
     }
 
-    /// Refuses every request that would change the disk.
-    #[must_use]
-    pub fn read_only(mut self, read_only: bool) -> Self {
-        self.settings.offer.read_only = read_only;
-        self
+    iolog::setters! {
+        /// Refuses every request that would change the disk.
+        #[must_use]
+        read_only: bool => settings.offer.read_only = read_only,
+        /// Gives requests on a Unix socket the process that connected as their origin.
+        #[must_use]
+        origins: Arc<Origins> => settings.origins = Some(origins),
+        /// Hears, on any thread, of clients that misbehave or are turned away.
+        #[must_use]
+        on_warning: impl Fn(&str) + Send + Sync + 'static => settings.on_warning = Some(Box::new(on_warning)),
     }
 
     pub(crate) fn offer(mut self, offer: super::Offer) -> Self {
         self.settings.offer = offer;
-        self
-    }
-
-    /// Gives requests on a Unix socket the process that connected as their origin.
-    #[must_use]
-    pub fn origins(mut self, origins: Arc<Origins>) -> Self {
-        self.settings.origins = Some(origins);
-        self
-    }
-
-    /// Hears, on any thread, of clients that misbehave or are turned away.
-    #[must_use]
-    pub fn on_warning(mut self, hear: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        self.settings.on_warning = Some(Box::new(hear));
         self
     }
 

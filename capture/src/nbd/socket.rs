@@ -50,3 +50,17 @@ impl Write for &Socket {
         Ok(())
     }
 }
+
+pub(super) fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+/// Waits for the next message. Leaving between two is rude but common, and no error.
+pub(super) fn has_more(input: &mut impl io::BufRead) -> io::Result<bool> {
+    match input.fill_buf() {
+        Ok(bytes) => Ok(!bytes.is_empty()),
+        Err(error) if is_hang_up(&error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}

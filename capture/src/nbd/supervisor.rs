@@ -15,12 +15,12 @@ use super::listener::Listener;
 use super::service::Service;
 use super::socket::Socket;
 
-const MOST_CLIENTS: usize = 256;
+const MAX_CLIENTS: usize = 256;
 /// So that a program which leaks connections cannot lock others out. Evicting idle ones instead
 /// could take a paused VM's disk away.
-const MOST_CLIENTS_A_PEER: usize = 64;
+const MAX_CLIENTS_A_PEER: usize = 64;
 /// For the whole handshake, and for one transfer that keeps memory from other clients.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_LIMIT: Duration = Duration::from_secs(10);
 /// For taking replies once the server is stopping.
 const GRACE: Duration = Duration::from_secs(2);
 const INSPECT_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
@@ -80,13 +80,13 @@ impl Supervisor<'_, '_> {
 
     fn accept(&mut self, listener: &Listener) -> io::Result<()> {
         let Some(peer) = listener.accept()? else { return Ok(()) };
-        if self.seats.len() >= MOST_CLIENTS {
-            return Err(io::Error::other(format!("{MOST_CLIENTS} are connected already")));
+        if self.seats.len() >= MAX_CLIENTS {
+            return Err(io::Error::other(format!("{MAX_CLIENTS} are connected already")));
         }
         if self.seats.iter().filter(|seat| seat.peer.1.has_peer_of(&peer.1)).count()
-            >= MOST_CLIENTS_A_PEER
+            >= MAX_CLIENTS_A_PEER
         {
-            let message = format!("{MOST_CLIENTS_A_PEER} are connected already from there");
+            let message = format!("{MAX_CLIENTS_A_PEER} are connected already from there");
             return Err(io::Error::other(format!("{}: {message}", peer.1.name)));
         }
         let (service, peer) = (self.service, Arc::new(peer));
@@ -114,20 +114,20 @@ impl Supervisor<'_, '_> {
     /// A client that harms nobody may stall for ever: it may be a VM under a debugger.
     fn cut_off_stalled(&mut self) {
         let memory_is_wanted = self.service.memory.is_wanted();
-        for seat in self.seats.iter_mut().filter(|seat| !seat.peer.1.is_cut_off()) {
+        for seat in self.seats.iter_mut().filter(|seat| !seat.peer.1.is_disconnected()) {
             let client = &seat.peer.1;
             let stalled =
                 seat.receiving.read(&client.receiving).max(seat.sending.read(&client.sending));
-            let fault = if !client.is_admitted() && seat.arrived.elapsed() > PATIENCE {
+            let fault = if !client.is_admitted() && seat.arrived.elapsed() > STALL_LIMIT {
                 "it did not finish the handshake"
-            } else if stalled > PATIENCE && memory_is_wanted && client.account.held_bytes() > 0 {
+            } else if stalled > STALL_LIMIT && memory_is_wanted && client.account.held_bytes() > 0 {
                 "it held memory that others need, and did not finish a transfer"
             } else {
                 continue;
             };
             self.service
-                .warn(&format!("{} was disconnected: {fault} in {PATIENCE:?}", client.name));
-            seat.cut_off();
+                .warn(&format!("{} was disconnected: {fault} in {STALL_LIMIT:?}", client.name));
+            seat.disconnect();
         }
     }
 
@@ -142,7 +142,7 @@ impl Supervisor<'_, '_> {
                 // One that only waits for the disk still gets its replies.
                 let in_transfer = client.receiving.current().or(client.sending.current()).is_some();
                 if !client.is_admitted() || (in_transfer && began.elapsed() > GRACE) {
-                    seat.cut_off();
+                    seat.disconnect();
                 }
             }
         }
@@ -150,8 +150,8 @@ impl Supervisor<'_, '_> {
 }
 
 impl Seat<'_> {
-    fn cut_off(&self) {
-        self.peer.1.cut_off();
+    fn disconnect(&self) {
+        self.peer.1.disconnect();
         self.peer.0.shut_down(Shutdown::Both);
     }
 }

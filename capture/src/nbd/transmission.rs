@@ -8,8 +8,9 @@ use std::thread::{self, Scope};
 use std::time::Instant;
 
 use iolog::Flags;
-use iolog_formats::internal::nbd_wire::{
-    Field, MOST_PAYLOAD_BYTES, REQUEST_BYTES, Request, command, error, violation,
+use iolog::state::Access;
+use iolog_formats::nbd_wire::{
+    Field, MAX_PAYLOAD_BYTES, REQUEST_BYTES, Request, command, error, violation,
 };
 
 use super::client::Client;
@@ -18,14 +19,14 @@ use super::handshake::Terms;
 use super::memory::Loan;
 use super::pace::Pace;
 use super::replies::{Answer, Replies};
-use super::service::{Service, has_more};
+use super::service::Service;
+use super::socket::has_more;
 use super::turns::{Turn, Turns};
-use crate::ranges::Access;
 
 /// Up to this size a request uses its thread's own buffer, and so never waits for memory.
-const MOST_OWN_BYTES: usize = 64 << 10;
+const MAX_OWN_BYTES: usize = 64 << 10;
 /// A stopping server refuses this many requests and then hangs up.
-const MOST_LATE_REQUESTS: usize = 1024;
+const MAX_LATE_REQUESTS: usize = 1024;
 
 pub(super) fn run<R: Read + Send, W: Write + Send>(
     service: &Service<'_>,
@@ -126,8 +127,8 @@ impl<'a, R: Read + Send, W: Write + Send> Connection<'a, R, W> {
             self.replies.flush();
         }
         // Claimed before the next request can be read, so that overlapping ones keep their order.
-        let access = if command.kind.is_change() { Access::Change } else { Access::Read };
-        let claim = self.service.ranges.claim(command.extent, access);
+        let access = Access { extent: command.extent, is_change: command.kind.is_change() };
+        let claim = self.service.ranges.claim(access);
         self.turns.put_down(input, is_slow || claim.may_have_to_wait(), || {
             let builder = thread::Builder::new().name("nbd".into());
             builder.spawn_scoped(scope, || self.work(scope)).is_ok()
@@ -142,11 +143,11 @@ impl<'a, R: Read + Send, W: Write + Send> Connection<'a, R, W> {
 
     /// Answers the requests that are refused, until one is not or the client leaves.
     fn next_job(&self, input: &mut Input<R>, own: &mut Vec<u8>) -> io::Result<Option<Job<'a>>> {
-        while input.late_requests < MOST_LATE_REQUESTS {
+        while input.late_requests < MAX_LATE_REQUESTS {
             let Some(request) = self.next_request(&mut input.bytes)? else { break };
             let payload_bytes =
                 if request.command == command::WRITE { request.length_bytes } else { 0 };
-            if payload_bytes > MOST_PAYLOAD_BYTES {
+            if payload_bytes > MAX_PAYLOAD_BYTES {
                 return Err(violation(format!("a write of {payload_bytes} bytes is over 32 MiB")));
             }
             let error = match Command::judge(&request, self.terms) {
@@ -176,7 +177,7 @@ impl<'a, R: Read + Send, W: Write + Send> Connection<'a, R, W> {
         if bytes.buffer().len() < REQUEST_BYTES {
             self.replies.flush();
         }
-        if self.client.is_cut_off() || !has_more(bytes)? {
+        if self.client.is_disconnected() || !has_more(bytes)? {
             return Ok(None);
         }
         Ok(Some(Request::read(bytes)?).filter(|request| request.command != command::DISC))
@@ -189,7 +190,7 @@ impl<'a, R: Read + Send, W: Write + Send> Connection<'a, R, W> {
         input: &mut Input<R>,
         own: &mut Vec<u8>,
     ) -> io::Result<Job<'a>> {
-        let loan = (command.buffer_bytes() > MOST_OWN_BYTES).then(|| {
+        let loan = (command.buffer_bytes() > MAX_OWN_BYTES).then(|| {
             self.replies.flush();
             self.service.memory.borrow(&self.client.account, command.buffer_bytes())
         });
@@ -210,7 +211,7 @@ impl<'a, R: Read + Send, W: Write + Send> Connection<'a, R, W> {
         self.replies.flush();
         self.client.receiving.during(|| {
             // For a long rest it pays to save the copy, and for a short one the next system call.
-            if rest.len() > MOST_OWN_BYTES {
+            if rest.len() > MAX_OWN_BYTES {
                 bytes.get_mut().read_exact(rest)
             } else {
                 bytes.read_exact(rest)

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::{lock, wait};
 
-const MOST_THREADS: usize = 16;
+const MAX_THREADS: usize = 16;
 const TICK: Duration = Duration::from_millis(1);
 
 pub(super) struct Turns<T> {
@@ -40,7 +40,7 @@ pub(super) struct Turn<T> {
 
 impl<T> State<T> {
     fn pick_up(&mut self) -> Option<Turn<T>> {
-        let is_last = self.threads == MOST_THREADS && self.idle == 0;
+        let is_last = self.threads == MAX_THREADS && self.idle == 0;
         self.input.take().map(|input| Turn { input, is_last })
     }
 }
@@ -74,7 +74,7 @@ impl<T> Turns<T> {
             state.called = true;
             drop(state);
             self.bell.notify_one();
-        } else if state.threads < MOST_THREADS && spawn() {
+        } else if state.threads < MAX_THREADS && spawn() {
             state.called = true;
             state.threads += 1;
             state.idle += 1;

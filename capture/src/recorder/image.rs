@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use iolog::internal::{NO_FLUSHES_KEY, sync_folder_of};
+use iolog::files::sync_folder_of;
 use iolog::{Disk, Error, FileDisk, Fingerprint, LoggerBuilder, Result};
 use iolog_formats::{Image, ImageFormat, ImageOptions};
 
-use super::{Notice, Recorder, Way};
+use super::{Recorder, Way};
+use crate::Hint;
+use crate::supervision::warn;
 
 impl Recorder {
     /// Opens the image to record. A missing one is made if it is given a size.
@@ -17,13 +19,13 @@ impl Recorder {
         size_bytes: Option<u64>,
     ) -> Result<Image> {
         let (options, is_traced) =
-            (options.read_only(self.offer.read_only), matches!(self.way, Way::Trace(_)));
+            (options.read_only(self.offer.read_only), matches!(self.way, Way::Tracer(_)));
         let existed = options.exists(name);
         let image = match (existed, size_bytes) {
             (false, None) => {
-                return Err(
-                    Error::invalid("it does not exist; --size creates it").at(name.display())
-                );
+                return Err(Error::invalid("it does not exist")
+                    .with_hint(Hint::Size)
+                    .at(name.display()));
             }
             (false, Some(size_bytes)) if is_traced => {
                 options.create(name, size_bytes)?.close()?;
@@ -39,21 +41,21 @@ impl Recorder {
         }
         let found_bytes = image.size_bytes();
         if existed && size_bytes.is_some_and(|wanted_bytes| wanted_bytes != found_bytes) {
-            (self.hear)(Notice::Warning(&format!(
-                "{} exists and keeps its {found_bytes} bytes",
-                name.display()
-            )));
+            warn(
+                &self.notify,
+                &format!("{} exists and keeps its {found_bytes} bytes", name.display()),
+            );
         }
-        (self.offer.lacks_flush, self.offer.lacks_fua) = (!image.has_flush(), !image.has_fua());
-        if !image.has_flush() && !self.offer.read_only {
+        (self.offer.lacks_flush, self.offer.lacks_fua) =
+            (!image.capabilities().has_flush, !image.capabilities().has_fua);
+        if self.offer.lacks_flush && !self.offer.read_only {
             self.doubts.push(
                 "the image's NBD server has no flush, so the log cannot show what was durable",
             );
         }
         if self.punch_is_discard && !image.discard_zeroes() {
             return Err(Error::refused(
-                "--punch-as-discard needs an image that zeroes what is discarded: a raw or qcow2 file",
-            ));
+                "a hole punch can be a discard only on an image that zeroes what is discarded: a raw or qcow2 file").with_hint(Hint::NoPunchAsDiscard));
         }
         Ok(image)
     }
@@ -82,15 +84,13 @@ impl Recorder {
         let mut builder = builder.base(&base).disk_size_bytes(image.size_bytes());
         match self.way {
             Way::Nbd(_) if self.offer.lacks_flush => {
-                builder = builder.metadata(NO_FLUSHES_KEY, "true")
+                builder = builder.metadata(iolog::Header::NO_FLUSHES_KEY, "true")
             }
-            Way::Nbd(_) | Way::Trace(_) => {}
+            Way::Nbd(_) | Way::Tracer(_) => {}
             #[cfg(feature = "fuse")]
             Way::Mount(.., Some(_)) => {}
             #[cfg(feature = "fuse")]
-            Way::Mount(.., None) => {
-                builder = builder.metadata(iolog::internal::NO_SYNCS_KEY, "true")
-            }
+            Way::Mount(.., None) => builder = builder.metadata(iolog::Header::NO_SYNCS_KEY, "true"),
         }
         let sector_bytes = image.as_file().and_then(FileDisk::sector_size_bytes);
         Ok(sector_bytes.into_iter().fold(builder, LoggerBuilder::sector_size_bytes))

@@ -11,12 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use iolog::{Error, Logger, Result, limits};
-use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::nbd::Listener;
-
-/// The variable in which a recorded command finds the socket for [`send_mark`].
-pub const CONTROL_VARIABLE: &str = "IOLOG_CONTROL";
+use crate::sync::is_ready_before;
 
 const REQUEST: &str = "mark ";
 const DONE: &str = "ok";
@@ -60,20 +57,14 @@ impl MarkListener {
 
     /// Takes marks until `ended` can be read.
     pub(super) fn serve(&self, logger: &Logger, ended: &impl AsFd) {
-        loop {
-            let mut waits =
-                [PollFd::new(ended, PollFlags::IN), PollFd::new(&self.listener, PollFlags::IN)];
-            if rustix::io::retry_on_intr(|| poll(&mut waits, None)).is_err()
-                || !waits[0].revents().is_empty()
-            {
-                return self.listener.close();
-            }
+        while is_ready_before(&self.listener, ended) {
             match rustix::net::accept_with(&self.listener, rustix::net::SocketFlags::CLOEXEC) {
                 // A client that has gone learns nothing from an error.
                 Ok(socket) => drop(answer(&mut socket.into(), logger)),
                 Err(_) => std::thread::sleep(Duration::from_millis(10)),
             }
         }
+        self.listener.close();
     }
 }
 

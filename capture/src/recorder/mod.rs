@@ -1,27 +1,25 @@
 //! A whole recording: a front end, a command to run, marks from outside, and an orderly end.
 
-mod child;
 mod image;
 mod marks;
-mod watch;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::{Arc, mpsc};
 
 use iolog::{Disk, Error, Exit, ExitStatus, Logged, Logger, Result};
 use marks::MarkListener;
-pub use marks::{CONTROL_VARIABLE, send_mark};
-pub(crate) use watch::Watch;
+pub use marks::send_mark;
 
 #[cfg(feature = "fuse")]
 use crate::fuse::Mount;
 use crate::nbd::Offer;
+use crate::supervision::watch::Watch;
+use crate::supervision::{Audit, Launch, Notice, Notify, Order, doubt, warn};
 #[cfg(feature = "fuse")]
-use crate::trace::SyncWatch;
-use crate::trace::{TraceOptions, Tracer};
-use crate::{NbdServer, Origins};
+use crate::tracer::SyncWatch;
+use crate::tracer::{Tracer, TracerOptions};
+use crate::{Hint, NbdServer, Origins};
 
 /// Leaves room for a socket's name within the kernel's limit on its path.
 const LONGEST_FOLDER_BYTES: usize = 70;
@@ -55,58 +53,24 @@ pub enum FrontEnd {
     /// The image's own path, with the program under ptrace. The disk that the recorder is given
     /// is not used, and it cannot be made read-only. No other thread may wait for the traced
     /// processes, or for just any child.
-    Trace(TraceOptions),
+    Tracer(TracerOptions),
 }
 
-/// What a recorder has to tell while it runs.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Notice<'a> {
-    /// The disk can now be reached at this URI or path.
-    Ready(&'a Path),
-    /// The traced process has ended.
-    Ended(Exit),
-    /// The processes that were attached to run on.
-    Detached,
-    /// A ring was saved to this file.
-    Saved(&'a Path),
-    /// Something is amiss, and the recording goes on.
-    Warning(&'a str),
-    /// The log is no longer complete. Requests are still served.
-    LogFailed(&'a Error),
-}
-
-/// What another thread can ask of a running recorder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Order {
-    /// Finish the requests in flight and close the log, if there is no command to wait for. What
-    /// a traced command has left running gets SIGTERM.
-    Stop,
-    /// Commit the log. A ring saves itself.
-    Commit,
-    /// Send the command this signal.
-    Signal(i32),
-    /// Stop this process once a traced command has stopped, as Ctrl-Z would.
-    Suspend,
-    /// Look at once whether the command has ended.
-    Look,
-}
-
-pub(crate) type Hear = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
-
-/// Reads the committed log and the image, and says how they differ if they do.
-pub(crate) type Audit = Box<dyn FnOnce() -> Result<Option<String>>>;
-
-/// Tells the user now, and whoever reads the log later.
-pub(crate) fn doubt(logger: &Logger, hear: &Hear, text: &str) {
-    logger.doubt(text);
-    hear(Notice::Warning(text));
-}
-
-/// Sockets that are open, and wait for a disk and a logger.
+/// Records a program through NBD, FUSE or the tracer. Only the [`FrontEnd`] differs.
 ///
-/// It comes first so that a wrong address is found before any log is made or replaced.
+/// It is made first, so that a wrong address is found before any log is made or replaced.
+///
+/// ```no_run
+/// use iolog_capture::{FrontEnd, Recorder};
+/// use std::{path::Path, process::Command, sync::Arc};
+/// let mut recorder = Recorder::new(FrontEnd::PrivateSocket, None, |notice| eprintln!("{notice:?}"))?;
+/// let image = recorder.open_image("disk.raw".as_ref(), Default::default(), Some(1 << 20))?;
+/// let settings = iolog::Logger::builder().write_payload(iolog::Payload::Data);
+/// let logger = recorder.describe(settings, &image)?.create("trace.log")?;
+/// let launch = |disk: &Path| { let mut qemu = Command::new("qemu-io"); qemu.arg(disk); qemu };
+/// let status = recorder.run(Arc::new(image), &logger, Some(&launch))?;
+/// # Ok::<(), iolog::Error>(())
+/// ```
 pub struct Recorder {
     way: Way,
     marks: MarkListener,
@@ -115,7 +79,7 @@ pub struct Recorder {
     /// Those that came before there was a log.
     doubts: Vec<&'static str>,
     audit: Option<Audit>,
-    hear: Hear,
+    notify: Notify,
     orders: (mpsc::Sender<Order>, mpsc::Receiver<Order>),
     _folder: tempfile::TempDir,
 }
@@ -124,18 +88,15 @@ enum Way {
     Nbd(NbdServer),
     #[cfg(feature = "fuse")]
     Mount(crate::fuse::MountOptions, PathBuf, Option<SyncWatch>),
-    Trace(Tracer),
+    Tracer(Tracer),
 }
-
-/// What to run: given the disk's URI or path, it returns the command.
-type Launch<'a> = Option<&'a dyn Fn(&Path) -> Command>;
 
 impl Recorder {
     /// Opens the front end's socket, and the one for marks at `control` or in a private folder.
     pub fn new(
         front_end: FrontEnd,
         control: Option<&Path>,
-        hear: impl Fn(Notice<'_>) + Send + Sync + 'static,
+        notify: impl Fn(Notice<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let usual = std::env::temp_dir();
         let parent =
@@ -145,7 +106,7 @@ impl Recorder {
             .prefix("iolog-")
             .permissions(private)
             .tempdir_in(parent)
-            .map_err(iolog::internal::in_temporary_folder)?;
+            .map_err(Error::in_temporary_folder)?;
         let punch_is_discard = match front_end {
             #[cfg(feature = "fuse")]
             FrontEnd::Mount { punch_is_discard, .. } => punch_is_discard,
@@ -169,7 +130,7 @@ impl Recorder {
                 };
                 Way::Mount(Mount::options().punch_is_discard(punch_is_discard), folder, syncs)
             }
-            FrontEnd::Trace(options) => Way::Trace(Tracer::new(options)?),
+            FrontEnd::Tracer(options) => Way::Tracer(Tracer::new(options)?),
         };
         let marks = MarkListener::new(control.unwrap_or(&folder.path().join("control.sock")))?;
         Ok(Self {
@@ -179,7 +140,7 @@ impl Recorder {
             doubts: Vec::new(),
             audit: None,
             punch_is_discard,
-            hear: Arc::new(hear),
+            notify: Arc::new(notify),
             orders: mpsc::channel(),
             _folder: folder,
         })
@@ -210,33 +171,33 @@ impl Recorder {
         logger: &Logger,
         launch: Launch<'_>,
     ) -> Result<Option<ExitStatus>> {
-        let Self { way, marks, offer, doubts, audit, hear, orders, _folder, .. } = self;
-        doubts.into_iter().for_each(|text| doubt(logger, &hear, text));
+        let Self { way, marks, offer, doubts, audit, notify, orders, _folder, .. } = self;
+        doubts.into_iter().for_each(|text| doubt(logger, &notify, text, None));
         let (disk, origins) =
             (Logged::new(disk, logger.clone()), Arc::new(Origins::new(logger.clone())));
 
-        let mut watch = Watch::new(logger, &hear, &orders.1, marks.path());
-        let is_traced = matches!(way, Way::Trace(_));
+        let mut watch = Watch::new(logger, &notify, &orders.1, marks.path());
+        let is_traced = matches!(way, Way::Tracer(_));
         let outcome = beside(
             "iolog-marks",
             |ended| marks.serve(logger, ended),
             || match way {
                 Way::Nbd(server) => {
                     // These are about clients, and what reached the disk is logged all the same.
-                    let hear = Arc::clone(&hear);
+                    let notify = Arc::clone(&notify);
                     let server = server
                         .offer(offer)
                         .origins(origins)
-                        .on_warning(move |warning| hear(Notice::Warning(warning)));
+                        .on_warning(move |warning| warn(&notify, warning));
                     serve_nbd(&server, &disk, &mut watch, launch)
                 }
                 #[cfg(feature = "fuse")]
                 Way::Mount(options, folder, syncs) => {
-                    let (logger, hear) = (logger.clone(), Arc::clone(&hear));
+                    let (logger, notify) = (logger.clone(), Arc::clone(&notify));
                     let mount = options
                         .read_only(offer.read_only)
                         .origins(origins)
-                        .on_warning(move |warning| doubt(&logger, &hear, warning))
+                        .on_warning(move |warning| doubt(&logger, &notify, warning, None))
                         .mount(Arc::new(disk), folder)?;
                     let outcome = beside(
                         "iolog-syncs",
@@ -245,14 +206,24 @@ impl Recorder {
                                 syncs.serve(&|tid, device| mount.sync(tid, device), ended)
                             })
                         },
-                        || watch.run(mount.path(), launch, syncs.as_ref(), || mount.is_mounted()),
+                        || {
+                            watch.run(
+                                mount.path(),
+                                launch,
+                                |mut command| match &syncs {
+                                    Some(syncs) => syncs.spawn(command),
+                                    None => command.spawn(),
+                                },
+                                || mount.is_mounted(),
+                            )
+                        },
                     );
                     mount.unmount().and(outcome)
                 }
-                Way::Trace(_) if offer.read_only => {
+                Way::Tracer(_) if offer.read_only => {
                     Err(Error::invalid("a traced program cannot be kept from writing"))
                 }
-                Way::Trace(tracer) => {
+                Way::Tracer(tracer) => {
                     let command = watch.command(tracer.image(), launch);
                     tracer.run(logger, command, &mut watch, audit)
                 }
@@ -299,7 +270,12 @@ fn serve_nbd(
     let exit = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("iolog-nbd".into());
         let serving = thread.spawn_scoped(scope, || server.serve(disk))?;
-        let outcome = watch.run(Path::new(server.uri()), launch, None, || !serving.is_finished());
+        let outcome = watch.run(
+            Path::new(server.uri()),
+            launch,
+            |mut command| command.spawn(),
+            || !serving.is_finished(),
+        );
         server.handle().stop();
         let served = serving.join();
         served.unwrap_or_else(|_| Err(Error::invalid("the NBD server panicked"))).and(outcome)
@@ -307,9 +283,9 @@ fn serve_nbd(
     if exit.is_some() && server.handle().clients_served() == 0 {
         doubt(
             watch.logger,
-            watch.hear,
-            "the command never connected; {} is an NBD URI, and a program that wants a path needs \
-             --mount DIR or --trace",
+            watch.notify,
+            "the command never connected; the disk's address is an NBD URI",
+            Some(Hint::GivePath),
         );
     }
     Ok(exit)

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use iolog_formats::internal::nbd_wire::{
+use iolog_formats::nbd_wire::{
     Chunk, ContextQuery, ExportQuery, Field, Greeting, OptionReply, OptionRequest, Request,
     SimpleReply, bytes_of, command, option, reply,
 };

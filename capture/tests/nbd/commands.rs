@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use iolog::{Body, Flags, Logged, Logger, MemDisk, Reader, Source};
 use iolog_capture::Origins;
-use iolog_formats::internal::nbd_wire::command::*;
-use iolog_formats::internal::nbd_wire::command_flag::{DF, FUA, NO_HOLE, REQ_ONE};
-use iolog_formats::internal::nbd_wire::{Request, bytes_of, chunk};
+use iolog_formats::nbd_wire::command::*;
+use iolog_formats::nbd_wire::command_flag::{DF, FUA, NO_HOLE, REQ_ONE};
+use iolog_formats::nbd_wire::{Request, bytes_of, chunk};
 
 use crate::client::{request, with_payload};
 use crate::fixture::{DISK_BYTES, Probe, Server};

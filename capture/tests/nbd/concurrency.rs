@@ -9,8 +9,8 @@ use std::time::Duration;
 use iolog::{
     Body, Content, Disk, Extent, Flags, Logged, Logger, MemDisk, Op, Payload, Reader, Source,
 };
-use iolog_formats::internal::nbd_wire::command::*;
-use iolog_formats::internal::nbd_wire::{Request, SimpleReply};
+use iolog_formats::nbd_wire::command::*;
+use iolog_formats::nbd_wire::{Request, SimpleReply};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 

@@ -7,8 +7,8 @@ use std::{fs, thread};
 
 use iolog::{ErrorKind, MemDisk};
 use iolog_capture::NbdServer;
-use iolog_formats::internal::nbd_wire::command::*;
-use iolog_formats::internal::nbd_wire::{SimpleReply, bytes_of};
+use iolog_formats::nbd_wire::command::*;
+use iolog_formats::nbd_wire::{SimpleReply, bytes_of};
 
 use crate::client::{Client, request};
 use crate::fixture::{Probe, Server};

@@ -2,9 +2,9 @@
 
 use std::net::{Shutdown, SocketAddr, TcpStream};
 
-use iolog_formats::internal::nbd_wire::command::*;
-use iolog_formats::internal::nbd_wire::command_flag::{DF, NO_HOLE};
-use iolog_formats::internal::nbd_wire::{MOST_PAYLOAD_BYTES, Request, bytes_of, chunk};
+use iolog_formats::nbd_wire::command::*;
+use iolog_formats::nbd_wire::command_flag::{DF, NO_HOLE};
+use iolog_formats::nbd_wire::{MAX_PAYLOAD_BYTES, Request, bytes_of, chunk};
 use rustix::net;
 
 use crate::client::{Client, request, with_payload};
@@ -15,7 +15,7 @@ fn refused_requests_never_reach_the_disk() {
     let disk = Probe::new();
     let server = Server::start(disk.clone());
     let mut client = server.client();
-    let too_long = request(READ, 0, MOST_PAYLOAD_BYTES + 1);
+    let too_long = request(READ, 0, MAX_PAYLOAD_BYTES + 1);
     for (request, error) in [
         (request(READ, DISK_BYTES, 1), 22),
         (request(READ, u64::MAX, 2), 22),
@@ -66,7 +66,7 @@ fn garbage_and_half_messages_end_only_their_own_connection() {
         (server.greeted(), b"IHAVEOPT\0\0\0\x07\xff\xff\xff\xff".into(), "too many"),
         (server.greeted(), b"IHAVE".into(), "in the middle"),
         (server.client(), vec![0x55; 28], "magic"),
-        (server.client(), bytes_of(&request(WRITE, 0, MOST_PAYLOAD_BYTES + 1)), "32 MiB"),
+        (server.client(), bytes_of(&request(WRITE, 0, MAX_PAYLOAD_BYTES + 1)), "32 MiB"),
         (server.client(), write(512)[..27].into(), "in the middle"),
         (server.client(), write(512)[..539].into(), "in the middle"),
         (server.client(), write(1 << 20)[..1 << 19].into(), "in the middle"),
@@ -131,17 +131,17 @@ fn stalled_clients_are_cut_off_when_they_are_in_the_way() {
     // Together these borrow all the memory. The first three never read their replies.
     let mut hogs: Vec<_> = (0..5).map(|_| server.client()).collect();
     for hog in &mut hogs[..3] {
-        hog.put(&bytes_of(&request(READ, 0, MOST_PAYLOAD_BYTES)).repeat(2));
+        hog.put(&bytes_of(&request(READ, 0, MAX_PAYLOAD_BYTES)).repeat(2));
         hog.bytes(1);
     }
     for hog in &mut hogs[3..] {
         // More than the socket holds, so the server has begun to take it.
-        hog.put(&with_payload(&request(WRITE, 0, MOST_PAYLOAD_BYTES))[..16 << 20]);
+        hog.put(&with_payload(&request(WRITE, 0, MAX_PAYLOAD_BYTES))[..16 << 20]);
     }
     // Each takes what is left, and keeps it.
     let mut others: Vec<_> = (0..4).map(|_| server.client()).collect();
     for other in &mut others {
-        assert_eq!(other.ask(&request(READ, 0, MOST_PAYLOAD_BYTES)), 0);
+        assert_eq!(other.ask(&request(READ, 0, MAX_PAYLOAD_BYTES)), 0);
     }
     assert!(silent.is_closed());
     idle.write(0, &[1; 1 << 20]);

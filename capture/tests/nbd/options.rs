@@ -1,8 +1,8 @@
 //! The handshake.
 
-use iolog_formats::internal::nbd_wire::option::*;
-use iolog_formats::internal::nbd_wire::reply::{ACK, ERR_INVALID, ERR_UNSUP, META_CONTEXT, SERVER};
-use iolog_formats::internal::nbd_wire::{
+use iolog_formats::nbd_wire::option::*;
+use iolog_formats::nbd_wire::reply::{ACK, ERR_INVALID, ERR_UNSUP, META_CONTEXT, SERVER};
+use iolog_formats::nbd_wire::{
     Export, ExportQuery, OptionRequest, bytes_of, chunk, command, reply,
 };
 

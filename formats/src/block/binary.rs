@@ -14,7 +14,7 @@ pub(super) const MAGIC: u32 = 0x6561_7400;
 const OLD_BYTES: usize = 48;
 const NEW_BYTES: usize = 64;
 /// When this many tasks have names, the names are forgotten.
-const MOST_NAMES: usize = 1 << 18;
+const MAX_NAMES: usize = 1 << 18;
 
 // The categories of the action word.
 pub(super) const READ: u64 = 1 << 16;
@@ -116,7 +116,7 @@ impl Parser {
         let body = self.bytes.unread().get(start..frame.length_bytes).unwrap_or_default();
         match frame.action as u8 {
             0 => {
-                if self.names.len() == MOST_NAMES {
+                if self.names.len() == MAX_NAMES {
                     self.names.clear();
                 }
                 let name = body.split(|&byte| byte == 0).next().unwrap_or_default();

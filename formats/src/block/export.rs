@@ -1,8 +1,8 @@
 //! Writes blktrace's binary records: version 7, little-endian, all on CPU 0.
 
-use std::collections::HashMap;
 use std::io::Write;
 
+use iolog::state::LiveContexts;
 use iolog::{Body, Context, Event, Extent, Op, Pairing, Result, Sink, Start, limits};
 
 use super::binary::{DISCARD, FLUSH, FUA, MAGIC, NOTE, READ, WRITE};
@@ -12,9 +12,8 @@ use crate::losses::{Loss, Losses};
 /// No driver can have this major number, so a replayer cannot reach a real device by it.
 const DEVICE: u32 = 4095 << 20;
 /// Lengths have 32 bits.
-const MOST_RECORD_BYTES: u64 = 1 << 31;
-const MOST_RECORDS_PER_REQUEST: u64 = 1 << 20;
-const MOST_CONTEXTS: usize = 1 << 20;
+const MAX_RECORD_BYTES: u64 = 1 << 31;
+const MAX_RECORDS_PER_REQUEST: u64 = 1 << 20;
 
 // Each event's code with its categories.
 const QUEUE: u64 = 0x0010_0001;
@@ -34,7 +33,7 @@ pub(crate) struct Exporter<W> {
     /// Whether no record has yet shown the last gap.
     ends_in_gap: bool,
     open: Pairing<Open>,
-    pids: HashMap<u32, u32>,
+    pids: LiveContexts<u32, ()>,
     losses: Losses,
 }
 
@@ -42,8 +41,8 @@ pub(crate) struct Exporter<W> {
 fn cover(extent: Extent) -> impl Iterator<Item = Extent> {
     let start = extent.offset_bytes / SECTOR_BYTES * SECTOR_BYTES;
     let end = extent.end_bytes().div_ceil(SECTOR_BYTES).saturating_mul(SECTOR_BYTES);
-    let starts = (start..end).step_by(MOST_RECORD_BYTES as usize);
-    starts.map(move |at| Extent::new(at, (end - at).min(MOST_RECORD_BYTES)))
+    let starts = (start..end).step_by(MAX_RECORD_BYTES as usize);
+    starts.map(move |at| Extent::new(at, (end - at).min(MAX_RECORD_BYTES)))
 }
 
 impl<W: Write> Exporter<W> {
@@ -55,7 +54,7 @@ impl<W: Write> Exporter<W> {
             sequence: 0,
             ends_in_gap: false,
             open: Pairing::new(),
-            pids: HashMap::new(),
+            pids: LiveContexts::default(),
             losses: Losses::new("blktrace"),
         }
     }
@@ -82,8 +81,8 @@ impl<W: Write> Exporter<W> {
     }
 
     fn set_time(&mut self, time_ns: Option<u64>) {
-        self.losses.count(Loss::TimeUnknown, time_ns.is_none());
-        self.losses.count(Loss::TimeBackwards, time_ns.is_some_and(|ns| ns < self.time_ns));
+        self.losses.count(Loss::TIME_UNKNOWN, time_ns.is_none());
+        self.losses.count(Loss::TIME_BACKWARDS, time_ns.is_some_and(|ns| ns < self.time_ns));
         self.time_ns = self.time_ns.max(time_ns.unwrap_or(0));
     }
 
@@ -93,9 +92,9 @@ impl<W: Write> Exporter<W> {
             Op::Flush => WRITE | FLUSH,
             _ if op.length_bytes() == 0 => {
                 self.losses.note(if matches!(op, Op::Resize { .. }) {
-                    Loss::Resize
+                    Loss::RESIZE
                 } else {
-                    Loss::Empty
+                    Loss::EMPTY
                 });
                 return Ok(());
             }
@@ -103,21 +102,20 @@ impl<W: Write> Exporter<W> {
             Op::Discard(_) => WRITE | DISCARD,
             _ => WRITE,
         } | if start.flags.fua { FUA } else { 0 };
-        let records = op.length_bytes() / MOST_RECORD_BYTES;
-        limits::check(records, MOST_RECORDS_PER_REQUEST, "blktrace records for one request")?;
+        let records = op.length_bytes() / MAX_RECORD_BYTES;
+        limits::check(records, MAX_RECORDS_PER_REQUEST, "blktrace records for one request")?;
         let ranges: Vec<_> = match op {
             Op::Flush => vec![Extent::default()],
             _ => extents.iter().filter(|e| !e.is_empty()).flat_map(|&e| cover(e)).collect(),
         };
         let is_aligned =
             |e: &Extent| (e.offset_bytes | e.length_bytes).is_multiple_of(SECTOR_BYTES);
-        self.losses
-            .count(Loss::Own("ranges widened to whole sectors"), !extents.iter().all(is_aligned));
-        self.losses.count(Loss::Own("requests split over several records"), ranges.len() > 1);
-        self.losses.count(Loss::WriteZeroes, matches!(op, Op::WriteZeroes { .. }));
-        self.losses.count(Loss::Queue, start.flags.queue != 0);
+        self.losses.count(Loss("ranges widened to whole sectors"), !extents.iter().all(is_aligned));
+        self.losses.count(Loss("requests split over several records"), ranges.len() > 1);
+        self.losses.count(Loss::WRITE_ZEROES, matches!(op, Op::WriteZeroes { .. }));
+        self.losses.count(Loss::QUEUE, start.flags.queue != 0);
         self.set_time(time_ns);
-        let pid = start.flags.origin.and_then(|id| self.pids.get(&id).copied()).unwrap_or(0);
+        let pid = self.pids.context_of(start).copied().unwrap_or(0);
         for &range in &ranges {
             self.record(QUEUE | categories, range, pid, 0, &[])?;
             self.record(ISSUE | categories, range, pid, 0, &[])?;
@@ -129,14 +127,11 @@ impl<W: Write> Exporter<W> {
     }
 
     fn context(&mut self, context: &Context) -> Result<()> {
-        if self.pids.len() == MOST_CONTEXTS {
-            self.pids.clear();
-        }
         let pid = context.tid.or(context.pid).unwrap_or(0);
-        self.pids.insert(context.id, pid);
+        self.pids.observe(&Body::Context(context), |_| pid, |_| ());
         let Some(name) = &context.name else { return Ok(()) };
         let kept = &name[..name.floor_char_boundary(15)];
-        self.losses.count(Loss::Own("process names cut to 15 bytes"), kept != name);
+        self.losses.count(Loss("process names cut to 15 bytes"), kept != name);
         self.record(NOTE, Extent::default(), pid, 0, &name_of(kept.as_bytes()))
     }
 }
@@ -148,7 +143,7 @@ impl<W: Write> Sink for Exporter<W> {
             Body::Start(start) => self.start(start, event.time_ns)?,
             Body::Complete(complete) => {
                 let Some(open) = self.open.complete(complete.id) else {
-                    self.losses.count(Loss::Completion, complete.start.is_none());
+                    self.losses.count(Loss::COMPLETION, complete.start.is_none());
                     return Ok(());
                 };
                 self.losses.count_details(complete);
@@ -165,14 +160,14 @@ impl<W: Write> Sink for Exporter<W> {
                 self.sequence = self.sequence.wrapping_add(lost as u32);
                 self.ends_in_gap = true;
             }
-            Body::Gap(_) => self.losses.note(Loss::Gap),
-            _ => self.losses.note(Loss::OtherEvent),
+            Body::Gap(_) => self.losses.note(Loss::GAP),
+            _ => self.losses.note(Loss::OTHER_EVENT),
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<Vec<String>> {
-        self.losses.count(Loss::Gap, self.ends_in_gap);
+        self.losses.count(Loss::GAP, self.ends_in_gap);
         self.out.flush()?;
         Ok(self.losses.warnings())
     }

@@ -6,10 +6,10 @@ use iolog::{End, Error, Header, Ordering, Result, Source, limits};
 
 use super::pairer::Pairer;
 use super::{Level, Record, Records, Step, device_name, leading_device};
-use crate::TraceOptions;
 use crate::assembly::{Assembly, Decoder, Found};
-use crate::devices::{Devices, MOST_DEVICES};
+use crate::devices::{Devices, MAX_DEVICES};
 use crate::reorder::{Reorder, WINDOW};
+use crate::{Hint, TraceOptions};
 
 pub(crate) const LEVEL_KEY: &str = "iolog.level";
 pub(crate) const OTHER_LEVEL_KEY: &str = "iolog.other_level";
@@ -76,7 +76,7 @@ impl<R: Records> Selection<R> {
 
     #[inline]
     fn count(&mut self, record: &Record) -> Result<()> {
-        limits::check(self.tallies.len() as u64, MOST_DEVICES, "devices in one log")?;
+        limits::check(self.tallies.len() as u64, MAX_DEVICES, "devices in one log")?;
         let tally = self.tallies.entry(record.device).or_default();
         match record.step {
             Step::Queue => tally.queued += 1,
@@ -94,7 +94,7 @@ impl<R: Records> Selection<R> {
     }
 
     /// Judges the choice of device, and returns a warning if others were left out.
-    fn finish(&self, level: Option<Level>) -> Result<Option<String>> {
+    fn finish(&self, level: Option<Level>) -> Result<Option<iolog::Warning>> {
         let mut devices = Devices::new("device", self.wanted.map(device_name).as_deref());
         for (&device, tally) in &self.tallies {
             let requests = match tally.issued == 0 || level == Some(Level::Queue) {
@@ -134,7 +134,8 @@ pub(crate) fn open<R: Records + Send + 'static>(
 ) -> Result<Box<dyn Source + Send>> {
     let wanted = options.device.as_ref().map(|name| match leading_device(name.as_bytes()) {
         Some((device, [])) => Ok(device),
-        _ => Err(Error::invalid("--device takes MAJOR,MINOR for this trace, such as 8,0")),
+        _ => Err(Error::invalid("this trace names a device as MAJOR,MINOR, such as 8,0")
+            .with_hint(Hint::Device)),
     });
     let wanted = wanted.transpose()?;
     let mut selection = Selection {
@@ -167,13 +168,14 @@ pub(crate) fn open<R: Records + Send + 'static>(
         Level::Queue => (Level::Device, seen.queued, seen.issued),
     };
     if own_count == 0 && other_count > 0 {
-        return Err(Error::invalid(format_args!(
-            "it has no events at the {level} level; use --level {other}"
-        )));
+        return Err(Error::invalid(format_args!("it has no events at the {level} level"))
+            .with_hint(Hint::Level(other)));
     }
     let (mut header, mut found) = (Header::default(), Found::default());
     if is_stacked && options.level.is_none() {
-        found.warnings.push("it has no issue events, so it was read at the queue level".into());
+        found
+            .warnings
+            .push("it has no issue events, so it was read at the queue level".to_owned().into());
     }
     let is_paired = ahead.iter().any(|record| Pairer::is_completion(record, level));
     header.ordering = if is_paired { Ordering::Paired } else { Ordering::StartsOnly };
@@ -202,7 +204,7 @@ impl<R: Records> Decoder for Importer<R> {
         }
         found.warnings.extend(self.selection.finish(self.asked_level)?);
         if self.selection.chosen.is_none() {
-            found.warnings.push(format!("it has no requests at the {} level", self.level));
+            found.warnings.push(format!("it has no requests at the {} level", self.level).into());
         }
         self.pairer.finish(found);
         Ok(Some(self.selection.records.finish(found)))

@@ -10,23 +10,24 @@ pub(crate) mod parts;
 pub(crate) mod text;
 mod unissued;
 
+pub(crate) use import::{LEVEL_KEY, OTHER_LEVEL_KEY, open};
 use iolog::{Context, End, Error, Extent, OpKind, Result};
 
-use crate::assembly::{Found, Item};
-pub(crate) use import::{LEVEL_KEY, OTHER_LEVEL_KEY, open};
+use crate::assembly::{Decoded, Found};
 
 const SECTOR_BYTES: u64 = 512;
 
-/// Where in Linux's block layer a trace's requests are taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Level {
-    /// As the driver got them: merged, split, and with FUA emulated where the device lacks it.
-    Device,
-    /// As the file system or program submitted them.
-    Queue,
+iolog::named! {
+    /// Where in Linux's block layer a trace's requests are taken.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Level as "level" {
+        /// As the driver got them: merged, split, and with FUA emulated where the device lacks it.
+        Device = "device",
+        /// As the file system or program submitted them.
+        Queue = "queue",
+    }
 }
-iolog::named!(Level, "level", Device = "device", Queue = "queue");
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Step {
@@ -54,12 +55,12 @@ fn name_of(text: &[u8]) -> Name {
     name
 }
 
-fn context_of(pid: u32, name: &Name) -> Item {
+fn context_of(pid: u32, name: &Name) -> Decoded {
     let text = name.split(|&byte| byte == 0).next().filter(|text| !text.is_empty());
     let mut context = Context::default();
     (context.id, context.pid) = (pid, Some(pid));
     context.name = text.map(|text| String::from_utf8_lossy(text).into_owned());
-    Item::Context(Box::new(context))
+    Decoded::Context(Box::new(context))
 }
 
 /// One event of the block layer.

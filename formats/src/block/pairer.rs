@@ -6,7 +6,7 @@ use iolog::{Extent, Flags, OpKind, Pairing, Result, limits};
 
 use super::unissued::Unissued;
 use super::{Level, Name, Record, Step, context_of};
-use crate::assembly::{Found, Item, Request, status};
+use crate::assembly::{Decoded, Found, Request, status};
 
 /// How many events a repeated issue may wait for a completion of its own.
 const PATIENCE_EVENTS: u64 = 1 << 15;
@@ -17,9 +17,9 @@ const OVERDUE_NS: u64 = 1_000_000_000;
 /// A requeued request can wait this long for a fast device that is busy.
 const REQUEUE_NS: u64 = 50_000_000;
 /// How many open ranges one search looks at.
-const MOST_CANDIDATES: usize = 256;
-const MOST_CPUS: u64 = 1 << 16;
-const MOST_CONTEXTS: usize = 1 << 16;
+const MAX_CANDIDATES: usize = 256;
+const MAX_CPUS: u64 = 1 << 16;
+const MAX_CONTEXTS: usize = 1 << 16;
 const SUBMITTER_SLOTS: usize = 1 << 10;
 
 /// The kind, offset and request of a range that has not completed.
@@ -162,7 +162,7 @@ impl Pairer {
         }
         let cpu = record.cpu as usize;
         if cpu >= self.sequences.len() {
-            limits::check(cpu as u64 + 1, MOST_CPUS, "CPUs")?;
+            limits::check(cpu as u64 + 1, MAX_CPUS, "CPUs")?;
             self.sequences.resize(cpu + 1, (0, 0));
         }
         let (last, remaps) = self.sequences[cpu];
@@ -183,15 +183,14 @@ impl Pairer {
         self.last_id_before_gap = self.last_id;
         self.requeued.clear();
         self.counts.gaps += 1;
-        found.push(Some(record.time_ns), Item::Gap((lost_events > 0).then_some(lost_events)));
+        found.push(Some(record.time_ns), Decoded::Gap((lost_events > 0).then_some(lost_events)));
     }
 
     /// The open ranges that begin at this offset, oldest first.
     #[inline]
     fn at(&self, kind: OpKind, offset_bytes: u64) -> impl Iterator<Item = (Key, Piece)> {
         let from = self.pieces.range((kind, offset_bytes, 0)..).map(|(&key, &piece)| (key, piece));
-        from.take_while(move |(key, _)| (key.0, key.1) == (kind, offset_bytes))
-            .take(MOST_CANDIDATES)
+        from.take_while(move |(key, _)| (key.0, key.1) == (kind, offset_bytes)).take(MAX_CANDIDATES)
     }
 
     #[cold]
@@ -229,7 +228,7 @@ impl Pairer {
         if record.flushes_first {
             self.last_id += 1;
             let flush = Request::new(OpKind::Flush, Extent::default(), flags);
-            found.push(time_ns, Item::Start(self.last_id, flush));
+            found.push(time_ns, Decoded::Start(self.last_id, flush));
         }
         self.last_id += 1;
         let (id, fua) = (self.last_id, record.fua && kind != OpKind::Flush);
@@ -237,7 +236,7 @@ impl Pairer {
         let key = (kind, extent.offset_bytes, id);
         let undecided_at = may_be_repeat.then(|| found.next_place());
         self.undecided.extend(undecided_at.map(|place| (place, key)));
-        let item = if may_be_repeat { Item::Undecided } else { Item::Start };
+        let item = if may_be_repeat { Decoded::Undecided } else { Decoded::Start };
         found.push(time_ns, item(id, request));
         if self.is_paired {
             let (left_bytes, flushes_first) = (extent.length_bytes, record.flushes_first);
@@ -266,9 +265,9 @@ impl Pairer {
             let may_be_repeat = self.level == Level::Device
                 && !(is_queued || self.has_requeues || record.flushes_first);
             let usual_ns = self.slowest_ns.map_or(u64::MAX, |ns| ns.saturating_mul(OVERDUE_FACTOR));
-            let most_ns = usual_ns.clamp(if may_be_repeat { REQUEUE_NS } else { 0 }, OVERDUE_NS);
+            let max_ns = usual_ns.clamp(if may_be_repeat { REQUEUE_NS } else { 0 }, OVERDUE_NS);
             if key.2 > self.last_id_before_gap {
-                if record.time_ns - twin.started_ns <= most_ns {
+                if record.time_ns - twin.started_ns <= max_ns {
                     return may_be_repeat;
                 }
                 self.overdue.insert(key, twin);
@@ -285,7 +284,7 @@ impl Pairer {
         if self.last_context.replace((pid, name)) == Some((pid, name)) {
             return pid;
         }
-        if self.contexts.len() == MOST_CONTEXTS {
+        if self.contexts.len() == MAX_CONTEXTS {
             self.contexts.clear();
         }
         if self.contexts.insert(pid, name) != Some(name) {
@@ -333,7 +332,7 @@ impl Pairer {
         }
         // The parts of a split request complete in any order.
         let here = (kind, done.offset_bytes, 0);
-        let before = self.pieces.range((kind, 0, 0)..here).rev().take(MOST_CANDIDATES);
+        let before = self.pieces.range((kind, 0, 0)..here).rev().take(MAX_CANDIDATES);
         let mut near = before.chain(self.pieces.range(here..(kind, done.end_bytes(), 0)).take(1));
         let found = near.find(|(key, piece)| key.1 + piece.length_bytes > done.offset_bytes);
         found.map(|(&key, &piece)| (key, piece))
@@ -406,7 +405,7 @@ impl Pairer {
             return self.open.start(id, open).map(drop);
         }
         for id in id - u64::from(open.flushes_first)..=id {
-            found.push(Some(record.time_ns), Item::Complete(id, status(open.errno.into())));
+            found.push(Some(record.time_ns), Decoded::Complete(id, status(open.errno.into())));
         }
         Ok(())
     }

@@ -4,9 +4,10 @@ use iolog::{End, Error, OpKind, Result};
 use memchr::memmem::{self, Finder};
 
 use super::{Record, Records, SECTOR_BYTES, Step, leading_device, name_of};
+use crate::Hint;
 use crate::assembly::Found;
 use crate::input::Input;
-use crate::lines::{Lines, MOST_LINE_BYTES, Passed};
+use crate::lines::{Lines, MAX_LINE_BYTES, Passed};
 use crate::words::{SECOND_NS, Words, bad_number, leading_number, number, quote, scaled};
 
 /// How the lines of blkparse's summary begin.
@@ -193,7 +194,8 @@ fn ftrace(finder: &Finder<'_>, line: &[u8], whole_unit_ns: Option<u64>) -> Resul
     let (task, time) =
         front.split_at(front.iter().rposition(|&b| b <= b' ').map_or(0, |at| at + 1));
     let unit_ns = whole_unit_ns.or(time.contains(&b'.').then_some(SECOND_NS)).ok_or_else(|| {
-        Error::invalid(format_args!("the time {} has no known unit; give --time-unit", quote(time)))
+        Error::invalid(format_args!("the time {} has no known unit", quote(time)))
+            .with_hint(Hint::TimeUnit)
     })?;
     let time_ns = scaled(time, unit_ns).ok_or_else(|| bad_number("time", time))?;
     let mut record = Record { time_ns, step, ..Record::default() };
@@ -247,7 +249,7 @@ pub(crate) struct Parser {
 impl Parser {
     pub(crate) fn blkparse(input: Input) -> Self {
         Self {
-            lines: Lines::new(input, MOST_LINE_BYTES),
+            lines: Lines::new(input, MAX_LINE_BYTES),
             finder: None,
             time_unit_ns: None,
             latest_ns: 0,

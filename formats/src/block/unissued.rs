@@ -8,11 +8,11 @@ use std::collections::VecDeque;
 use iolog::{Extent, Flags, OpKind};
 
 use super::{Record, Step, context_of};
-use crate::assembly::{Found, Item, Request, status};
+use crate::assembly::{Decoded, Found, Request, status};
 
 /// The requests that waited for a device's flush complete this soon after it.
 const WAKING_NS: u64 = 100_000;
-const MOST_DATA_OFFSETS: usize = 256;
+const MAX_DATA_OFFSETS: usize = 256;
 
 /// A queued flush, with two places kept for its context and its start.
 struct Held {
@@ -60,7 +60,7 @@ impl Unissued {
             }
             // Its data is issued only when its flush has ended.
             Step::Issue if !self.has_flush_issues => {
-                self.held.iter().take(MOST_DATA_OFFSETS).position(is_data_of)
+                self.held.iter().take(MAX_DATA_OFFSETS).position(is_data_of)
             }
             Step::Complete if is_flush && !record.is_write && self.has_flush_issues => {
                 self.device_flushed_ns = Some(record.time_ns);
@@ -75,19 +75,19 @@ impl Unissued {
             return false;
         };
         let id = self.give(&held, last_id, found);
-        found.push(Some(record.time_ns), Item::Complete(id, status(record.errno.into())));
+        found.push(Some(record.time_ns), Decoded::Complete(id, status(record.errno.into())));
         record.step == Step::Complete
     }
 
     fn queue(&mut self, record: &Record, is_flush: bool, found: &mut Found) {
         if !is_flush && (record.flushes_first || record.fua) {
-            self.data_offsets.truncate(MOST_DATA_OFFSETS);
+            self.data_offsets.truncate(MAX_DATA_OFFSETS);
             self.data_offsets.push_front(record.extent.offset_bytes);
         }
         if is_flush || record.flushes_first {
             self.held.push_back(Held { place: found.next_place(), queued: *record });
-            found.push(Some(record.time_ns), Item::Reserved);
-            found.push(Some(record.time_ns), Item::Reserved);
+            found.push(Some(record.time_ns), Decoded::Reserved);
+            found.push(Some(record.time_ns), Decoded::Reserved);
         }
     }
 
@@ -101,7 +101,7 @@ impl Unissued {
         let was_woken = self.device_flushed_ns.is_some_and(|ns| record.time_ns - ns <= WAKING_NS);
         self.held
             .iter()
-            .take(MOST_DATA_OFFSETS)
+            .take(MAX_DATA_OFFSETS)
             .position(|held| !was_woken && !held.queued.flushes_first)
     }
 
@@ -113,7 +113,7 @@ impl Unissued {
             Flags::ASYNC.with_origin(Some(queued.pid)),
         );
         found.fill(*place, context_of(queued.pid, &queued.name));
-        found.fill(place + 1, Item::Start(*last_id, flush));
+        found.fill(place + 1, Decoded::Start(*last_id, flush));
         *last_id
     }
 
@@ -136,6 +136,6 @@ impl Unissued {
 
 impl Held {
     fn withdraw(self, found: &mut Found) {
-        (self.place..self.place + 2).for_each(|place| found.fill(place, Item::Withdrawn));
+        (self.place..self.place + 2).for_each(|place| found.fill(place, Decoded::Withdrawn));
     }
 }

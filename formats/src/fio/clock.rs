@@ -2,32 +2,28 @@
 
 use iolog::{Error, Result};
 
-/// What the number on a `wait` line of a version 2 fio log means. fio and its manual disagree.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FioWait {
-    /// `absolute-ms`: milliseconds since the run began, which is how fio acts.
-    #[default]
-    AbsoluteMs,
-    /// `relative-us`: microseconds since the previous wait, which is what fio's manual says.
-    RelativeUs,
+iolog::named! {
+    /// What the number on a `wait` line of a version 2 fio log means. fio and its manual disagree.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum FioWait as "reading of wait lines" {
+        /// `absolute-ms`: milliseconds since the run began, which is how fio acts.
+        #[default]
+        AbsoluteMs = "absolute-ms",
+        /// `relative-us`: microseconds since the previous wait, which is what fio's manual says.
+        RelativeUs = "relative-us",
+    }
 }
-iolog::named!(
-    FioWait,
-    "reading of wait lines",
-    AbsoluteMs = "absolute-ms",
-    RelativeUs = "relative-us"
-);
 
 impl FioWait {
-    pub(super) fn warning(self) -> String {
-        let (meaning, other) = match self {
+    /// What it takes a wait to count, and the other reading.
+    pub(super) fn meaning(self) -> (&'static str, Self) {
+        match self {
             Self::AbsoluteMs => ("milliseconds since the start, as fio does", Self::RelativeUs),
             Self::RelativeUs => {
                 ("microseconds since the previous wait, as fio's manual says", Self::AbsoluteMs)
             }
-        };
-        format!("wait lines were read as {meaning}; the other reading is --fio-wait {other}")
+        }
     }
 }
 

@@ -17,8 +17,8 @@ use crate::lines::{self, Lines};
 use crate::words::quote;
 
 /// Twice what fio itself reads.
-const MOST_LINE_BYTES: u64 = 8192;
-const MOST_SPACED_NAMES: u64 = 4096;
+const MAX_LINE_BYTES: u64 = 8192;
+const MAX_SPACED_NAMES: u64 = 4096;
 
 pub(crate) struct Importer {
     lines: Lines,
@@ -43,7 +43,7 @@ struct State {
     waits: u64,
     range_syncs: u64,
     commented_requests: u64,
-    warnings: Vec<String>,
+    warnings: Vec<iolog::Warning>,
 }
 
 struct Request {
@@ -57,7 +57,7 @@ impl Importer {
         let begins_with_waits = lines::head_lines(input.head(), usize::MAX).iter().any(|text| {
             line::parse(text.as_bytes(), Version::Two).is_some_and(|l| l.action == Action::Wait)
         });
-        let mut lines = Lines::new(input, MOST_LINE_BYTES);
+        let mut lines = Lines::new(input, MAX_LINE_BYTES);
         lines.advance()?;
         let version = line::header(lines.line()).unwrap_or_else(|| {
             Err(Error::invalid("a fio log begins with \"fio version 3 iolog\", or the same with 2"))
@@ -98,7 +98,7 @@ impl Importer {
                      add one if the line is whole",
                     quote(lines.line())
                 );
-                state.warnings.push(lines.locate(Error::invalid(warning)).to_string());
+                state.warnings.push(lines.locate(Error::invalid(warning)).to_string().into());
                 self.end = Some(state.finish(End::CutOff)?);
                 break;
             }
@@ -164,7 +164,7 @@ impl State {
         if line.action == Action::File {
             self.spaced_names.insert(line.file.to_vec());
             let count = self.spaced_names.len() as u64;
-            return limits::check(count, MOST_SPACED_NAMES, "file names with spaces");
+            return limits::check(count, MAX_SPACED_NAMES, "file names with spaces");
         }
         if self.spaced_names.contains(line.file) {
             return Ok(());
@@ -180,7 +180,9 @@ impl State {
             return Err(Error::invalid("only version 2 has wait lines; use the times instead"));
         }
         if self.waits == 0 {
-            self.warnings.push(self.wait.warning());
+            let (meaning, other) = self.wait.meaning();
+            let warning = iolog::Warning::from(format!("wait lines were read as {meaning}"));
+            self.warnings.push(warning.with_hint(crate::Hint::FioWait(other)));
         }
         self.waits += 1;
         self.clock.wait(amount, self.wait)
@@ -200,14 +202,15 @@ impl State {
         self.warnings.extend(self.devices.finish()?);
         if self.runs > 1 {
             let runs = self.runs;
-            self.warnings.push(format!("it holds {runs} runs, which were read one after another"));
+            self.warnings
+                .push(format!("it holds {runs} runs, which were read one after another").into());
         }
         let left_out = [
             (self.range_syncs, "sync_file_range lines, which make nothing durable"),
             (self.commented_requests, "lines that look like requests but begin with #"),
         ];
         for (count, what) in left_out.into_iter().filter(|pair| pair.0 > 0) {
-            self.warnings.push(format!("left out {what}: {count}"));
+            self.warnings.push(format!("left out {what}: {count}").into());
         }
         Ok(end)
     }
@@ -240,7 +243,7 @@ impl Source for Importer {
         self.end
     }
 
-    fn take_warnings(&mut self) -> Vec<String> {
+    fn take_typed_warnings(&mut self) -> Vec<iolog::Warning> {
         std::mem::take(&mut self.state.warnings)
     }
 }

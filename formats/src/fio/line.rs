@@ -2,7 +2,6 @@
 
 use iolog::{Error, ErrorKind, Extent, Result};
 
-use super::{HEADER_START, Version};
 use crate::words::quote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,4 +128,20 @@ pub(super) fn explain(text: &[u8], version: Version) -> Error {
             quote(text)
         ),
     })
+}
+
+pub(super) const HEADER_START: &str = "fio version ";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    /// No times, except through `wait` lines.
+    Two = 2,
+    /// Each line begins with a time.
+    Three = 3,
+}
+
+/// An unknown version passes for 3, so that the importer can say what is wrong with it.
+pub(crate) fn version_of(first_lines: &[String]) -> Option<Version> {
+    let first = first_lines.first()?.as_bytes();
+    Some(header(first)?.unwrap_or(Version::Three))
 }

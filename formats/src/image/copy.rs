@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use iolog::internal::sparse;
-use iolog::{Disk, Error, FileDisk, Result};
+use iolog::{Disk, Error, FileDisk, Result, sparse};
 
 use super::{Image, sniff};
 use crate::OutputFile;
@@ -30,20 +29,10 @@ fn save(disk: &dyn Disk, source: Option<&File>, path: &Path, overwrite: bool) ->
         let output = OutputFile::open(path, overwrite, true)?;
         let file =
             output.regular_file().ok_or_else(|| Error::refused("it is not a regular file"))?;
-        if !source.is_some_and(|source| share_blocks(source, file)) {
+        if source.is_none_or(|source| iolog::files::share_blocks(source, file).is_err()) {
             sparse::copy(disk, file)?;
         }
         Ok(output)
     };
     copy().map_err(|error: Error| error.at(path.display()))?.keep()
-}
-
-#[cfg(target_os = "linux")]
-fn share_blocks(from: &File, to: &File) -> bool {
-    rustix::fs::ioctl_ficlone(to, from).is_ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn share_blocks(_: &File, _: &File) -> bool {
-    false
 }

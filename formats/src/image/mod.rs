@@ -3,29 +3,30 @@
 mod copy;
 mod sniff;
 
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use iolog::{Disk, Error, Extent, FileDisk, FileOptions, Flags, Result};
+use iolog::{Capabilities, Disk, Error, FileDisk, FileOptions, Flags, Result};
 
 pub use self::copy::save_raw;
+use crate::Hint;
 use crate::nbd::{self, NbdDisk};
 #[cfg(feature = "qcow2")]
 use crate::qcow2::Qcow2Disk;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How a file holds a disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ImageFormat {
-    /// Byte for byte.
-    Raw,
-    /// QEMU's format, versions 2 and 3. Opening one needs the `qcow2` feature.
-    Qcow2,
+iolog::named! {
+    /// How a file holds a disk.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum ImageFormat as "image format" {
+        /// Byte for byte.
+        Raw = "raw",
+        /// QEMU's format, versions 2 and 3. Opening one needs the `qcow2` feature.
+        Qcow2 = "qcow2",
+    }
 }
-iolog::named!(ImageFormat, "image format", Raw = "raw", Qcow2 = "qcow2");
 
 /// How to open an [`Image`].
 #[derive(Clone, Debug, Default)]
@@ -40,31 +41,19 @@ pub struct ImageOptions {
 }
 
 impl ImageOptions {
-    /// Sets the format. Otherwise the name decides, and never the content, which a guest can forge.
-    pub fn format(self, format: Option<ImageFormat>) -> Self {
-        Self { format, ..self }
-    }
-
-    /// Opens it for reading alone, without locks.
-    pub fn read_only(self, read_only: bool) -> Self {
-        Self { read_only, ..self }
-    }
-
-    /// Goes past the page cache. An NBD export is then refused, since its server decides that.
-    pub fn direct(self, direct: bool) -> Self {
-        Self { direct, ..self }
-    }
-
-    /// Lets a qcow2 image name backing and data files outside its own folder.
-    ///
-    /// An image from a stranger can then read any file, and write to any as its data file.
-    pub fn allow_any_backing(self, allow_any_backing: bool) -> Self {
-        Self { allow_any_backing, ..self }
-    }
-
-    /// Sets how long an NBD server may take to answer, which is 60 s otherwise.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+    iolog::setters! {
+        /// Sets the format. Otherwise the name decides, and never the content, which a guest can forge.
+        format: Option<ImageFormat>,
+        /// Opens it for reading alone, without locks.
+        read_only: bool,
+        /// Goes past the page cache. An NBD export is then refused, since its server decides that.
+        direct: bool,
+        /// Lets a qcow2 image name backing and data files outside its own folder.
+        ///
+        /// An image from a stranger can then read any file, and write to any as its data file.
+        allow_any_backing: bool,
+        /// Sets how long an NBD server may take to answer, which is 60 s otherwise.
+        timeout: Duration => timeout = Some(timeout),
     }
 
     /// Whether `name` stands for something that is there already. An NBD URI always does.
@@ -113,7 +102,7 @@ impl ImageOptions {
             return Err(Error::invalid("an export is always raw; give the format to its server"));
         }
         if self.direct {
-            return Err(Error::invalid("its server decides on caching; leave out --direct"));
+            return Err(Error::invalid("its server decides on caching").with_hint(Hint::NoDirect));
         }
         let disk = NbdDisk::connect(uri, self.read_only, self.timeout.unwrap_or(DEFAULT_TIMEOUT))?;
         Ok(Image(Kind::Nbd(Box::new(disk))))
@@ -182,39 +171,34 @@ impl Image {
         }
     }
 
+    /// What it can do.
+    pub fn capabilities(&self) -> Capabilities {
+        let mut found = Capabilities::default();
+        match &self.0 {
+            Kind::File(file) => found = file.capabilities(),
+            #[cfg(feature = "qcow2")]
+            Kind::Qcow2(image) => found.can_resize = image.can_resize(),
+            Kind::Nbd(export) => {
+                (found.can_resize, found.discard_zeroes) = (false, false);
+                (found.has_flush, found.has_fua) = (export.has_flush(), export.has_fua());
+            }
+        }
+        found
+    }
+
     /// Whether its size can change.
     pub fn can_resize(&self) -> bool {
-        match &self.0 {
-            Kind::File(file) => file.sector_size_bytes().is_none(),
-            #[cfg(feature = "qcow2")]
-            Kind::Qcow2(image) => image.can_resize(),
-            Kind::Nbd(_) => false,
-        }
-    }
-
-    /// Whether a flush reaches it. One that an NBD server does not offer succeeds and does nothing.
-    pub fn has_flush(&self) -> bool {
-        !matches!(&self.0, Kind::Nbd(export) if !export.has_flush())
-    }
-
-    /// Whether FUA reaches it. Where an NBD server does not offer that, a flush stands in.
-    pub fn has_fua(&self) -> bool {
-        !matches!(&self.0, Kind::Nbd(export) if !export.has_fua())
+        self.capabilities().can_resize
     }
 
     /// Whether discarded bytes are sure to read as zeros.
     pub fn discard_zeroes(&self) -> bool {
-        match &self.0 {
-            Kind::File(file) => file.sector_size_bytes().is_none(),
-            #[cfg(feature = "qcow2")]
-            Kind::Qcow2(_) => true,
-            Kind::Nbd(_) => false,
-        }
+        self.capabilities().discard_zeroes
     }
 
     /// What offsets and lengths must be multiples of.
     pub fn alignment_bytes(&self) -> u32 {
-        self.as_file().map_or(1, FileDisk::alignment_bytes)
+        self.capabilities().alignment_bytes
     }
 
     /// Lets go of it, and reports what a drop could not.
@@ -233,35 +217,5 @@ impl Image {
 }
 
 impl Disk for Image {
-    fn size_bytes(&self) -> u64 {
-        self.disk().size_bytes()
-    }
-
-    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8], flags: Flags) -> io::Result<()> {
-        self.disk().read_at(offset_bytes, buffer, flags)
-    }
-
-    fn write_at(&self, offset_bytes: u64, data: &[u8], flags: Flags) -> io::Result<()> {
-        self.disk().write_at(offset_bytes, data, flags)
-    }
-
-    fn flush(&self, flags: Flags) -> io::Result<()> {
-        self.disk().flush(flags)
-    }
-
-    fn discard(&self, ranges: &[Extent], flags: Flags) -> io::Result<()> {
-        self.disk().discard(ranges, flags)
-    }
-
-    fn write_zeroes(&self, extent: Extent, may_unmap: bool, flags: Flags) -> io::Result<()> {
-        self.disk().write_zeroes(extent, may_unmap, flags)
-    }
-
-    fn resize(&self, size_bytes: u64, flags: Flags) -> io::Result<()> {
-        self.disk().resize(size_bytes, flags)
-    }
-
-    fn find_data(&self, extent: Extent) -> io::Result<Option<Extent>> {
-        self.disk().find_data(extent)
-    }
+    iolog::forward_disk!(self => self.disk());
 }

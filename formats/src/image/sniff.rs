@@ -6,6 +6,8 @@ use std::path::Path;
 
 use iolog::{Error, Result};
 
+use crate::Hint;
+
 /// What it is, and the bytes that it has at an offset.
 const SIGNATURES: [(&str, usize, &[u8]); 10] = [
     ("a qcow2 image", 0, b"QFI\xfb"),
@@ -35,24 +37,22 @@ pub(super) fn refuse_if_not_raw(path: &Path) -> Result<()> {
     let what = match signed {
         Some((what, ..)) => what,
         None if tail.starts_with(VHD_COOKIE) => "a VHD image",
-        None if head.len() >= 8 && iolog::internal::is_native(&head) => {
+        None if head.len() >= 8 && iolog::is_native(&head) => {
             return Err(Error::refused(
-                "it looks like an iolog log, not an image; check the order of the arguments, \
-                 or say what it is with --image-format",
-            ));
+                "it looks like an iolog log, not an image; check the order of the arguments",
+            )
+            .with_hint(Hint::ImageFormat));
         }
         None => return Ok(()),
     };
-    Err(Error::refused(format_args!("it looks like {what}; say what it is with --image-format")))
+    Err(Error::refused(format_args!("it looks like {what}")).with_hint(Hint::ImageFormat))
 }
 
 pub(super) fn refuse_foreign_name(path: &Path) -> Result<()> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     if ["qcow", "qcow2", "qed", "vdi", "vhd", "vhdx", "vmdk"].contains(&&*extension) {
-        let message = format_args!(
-            "it would be a raw image named .{extension}; use --image-format raw if you mean that"
-        );
-        return Err(Error::refused(message));
+        let message = format_args!("it would be a raw image named .{extension}");
+        return Err(Error::refused(message).with_hint(Hint::ImageFormat));
     }
     Ok(())
 }

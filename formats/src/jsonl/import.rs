@@ -16,8 +16,8 @@ use crate::input::Input;
 use crate::lines::Lines;
 
 /// All of a line but its payload in base64. There is room for the most digests.
-const MOST_OTHER_BYTES: u64 = 16 << 20;
-const MOST_LINE_BYTES: u64 = limits::PAYLOAD_BYTES / 3 * 4 + MOST_OTHER_BYTES;
+const MAX_OTHER_BYTES: u64 = 16 << 20;
+const MAX_LINE_BYTES: u64 = limits::PAYLOAD_BYTES / 3 * 4 + MAX_OTHER_BYTES;
 
 pub(crate) struct Importer {
     lines: Lines,
@@ -43,7 +43,7 @@ struct Scratch {
 
 impl Importer {
     pub(crate) fn new(input: Input) -> Result<Self> {
-        let mut lines = Lines::new(input, MOST_LINE_BYTES);
+        let mut lines = Lines::new(input, MAX_LINE_BYTES);
         let mut holds_event = lines.advance()?;
         let first = if holds_event { parse(&lines)? } else { None };
         let first = first.filter(|line| line.event.as_ref().is_some_and(|kind| kind.0 == "header"));
@@ -59,7 +59,7 @@ fn parse(lines: &Lines) -> Result<Option<Line<'_>>> {
     if !lines.line().starts_with(b"{") {
         return Err(lines.locate(Error::invalid("it is not a JSON object")));
     }
-    if lines.line().len() as u64 > MOST_OTHER_BYTES {
+    if lines.line().len() as u64 > MAX_OTHER_BYTES {
         check_long_line(lines.line()).map_err(|error| lines.locate(error))?;
     }
     match serde_json::from_slice(lines.line()) {
@@ -84,7 +84,7 @@ fn check_long_line(line: &[u8]) -> Result<()> {
     for end in memchr::memchr2_iter(b'"', b',', line).chain([line.len()]) {
         (start, longest) = (end, longest.max(end - start));
     }
-    limits::check((line.len() - longest) as u64, MOST_OTHER_BYTES, "bytes in a line, data aside,")
+    limits::check((line.len() - longest) as u64, MAX_OTHER_BYTES, "bytes in a line, data aside,")
 }
 
 fn need<T>(value: &mut Option<T>, key: &str) -> Result<T> {
@@ -284,7 +284,7 @@ impl Source for Importer {
         self.end
     }
 
-    fn take_warnings(&mut self) -> Vec<String> {
+    fn take_typed_warnings(&mut self) -> Vec<iolog::Warning> {
         self.sequencer.take_warnings()
     }
 

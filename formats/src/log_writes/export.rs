@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 
-use iolog::internal::{SizeTracker, in_temporary_folder};
+use iolog::state::{Outcome, SizeTracker};
 use iolog::{
     Body, Content, Error, Event, Extent, Header, Op, Payload, Result, Sink, Start, limits,
 };
 
 use super::{DISCARD, FIELDS_BYTES, FLUSH, FUA, MAGIC, MARK};
-use crate::losses::{Loss, Losses, MOST_ZERO_BYTES, is_short};
+use crate::Hint;
+use crate::losses::{Loss, Losses, MAX_ZERO_BYTES};
 use crate::outcomes::Outcomes;
 
 /// An entry, or one for each range.
@@ -39,7 +40,7 @@ struct Spool(File);
 
 impl Write for Spool {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        Ok(self.0.write(data).map_err(in_temporary_folder)?)
+        Ok(self.0.write(data).map_err(Error::in_temporary_folder)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -73,14 +74,15 @@ impl<W: Write> Exporter<W> {
         let sector_bytes = header.sector_size_bytes.unwrap_or(512);
         if !sector_bytes.is_power_of_two() || !(512..1 << 24).contains(&sector_bytes) {
             return Err(Error::invalid(format_args!(
-                "log-writes cannot have sectors of {sector_bytes} bytes; give --sector-size a power of two from 512"
-            )));
+                "log-writes cannot have sectors of {sector_bytes} bytes"
+            ))
+            .with_hint(Hint::SectorSize));
         }
         Ok(Self {
             out,
             spool: BufWriter::with_capacity(
                 64 << 10,
-                Spool(tempfile::tempfile().map_err(in_temporary_folder)?),
+                Spool(tempfile::tempfile().map_err(Error::in_temporary_folder)?),
             ),
             sector_bytes: sector_bytes.into(),
             size: SizeTracker::new(header),
@@ -97,32 +99,31 @@ impl<W: Write> Exporter<W> {
             Entry { id: start.id, flags: fua, ranges, bytes: Vec::new(), obstacle: None };
         match (start.op, start.content) {
             (Op::Read(_), _) => {
-                self.losses.note(Loss::Own("reads dropped"));
+                self.losses.note(Loss("reads dropped"));
                 return Ok(());
             }
             (Op::Write(_), Content::Data(data)) => entry.bytes = data.to_vec(),
             (Op::Write(extent), _) if extent.is_empty() => {}
             (Op::Write(_), _) => entry.obstacle = Some("is a write without its data"),
             (Op::WriteZeroes { extent, .. }, _) => {
-                limits::check(extent.length_bytes, MOST_ZERO_BYTES, "zeros to write out")?;
-                self.losses.note(Loss::WriteZeroes);
+                limits::check(extent.length_bytes, MAX_ZERO_BYTES, "zeros to write out")?;
+                self.losses.note(Loss::WRITE_ZEROES);
                 entry.ranges = extent.blocks(limits::PAYLOAD_BYTES).collect();
             }
             (Op::Discard(ranges), _) => {
-                self.losses
-                    .count(Loss::Own("discards split into one for each range"), ranges.len() > 1);
+                self.losses.count(Loss("discards split into one for each range"), ranges.len() > 1);
                 entry.flags |= DISCARD;
             }
             (Op::Flush, _) => entry.flags = FLUSH,
             (Op::Resize { size_bytes }, _) => {
-                self.losses.note(Loss::Resize);
+                self.losses.note(Loss::RESIZE);
                 entry.obstacle =
                     (self.size.size_bytes() != Some(size_bytes)).then_some("resizes the disk");
             }
         }
-        self.losses.count(Loss::Empty, start.op.extents().iter().any(|range| range.is_empty()));
-        self.losses.count(Loss::Queue, start.flags.queue != 0);
-        self.losses.count(Loss::Overlap, self.waiting.is_busy());
+        self.losses.count(Loss::EMPTY, start.op.extents().iter().any(|range| range.is_empty()));
+        self.losses.count(Loss::QUEUE, start.flags.queue != 0);
+        self.losses.count(Loss::OVERLAP, self.waiting.is_busy());
         let size_bytes = entry.bytes.len() + size_of_val(&entry.ranges[..]);
         self.waiting.push(Some(start.id), entry, size_bytes as u64)
     }
@@ -159,7 +160,7 @@ impl<W: Write> Exporter<W> {
     fn write_ready(&mut self, is_at_end: bool) -> Result<()> {
         while let Some((mut entry, outcome)) = self.waiting.pop(is_at_end) {
             if outcome.is_some_and(|outcome| outcome.status.is_err()) {
-                self.losses.note(Loss::Own("failed requests dropped"));
+                self.losses.note(Loss("failed requests dropped"));
                 continue;
             }
             if let Some(mut left_bytes) = outcome.and_then(|outcome| outcome.short_bytes) {
@@ -170,7 +171,7 @@ impl<W: Write> Exporter<W> {
             }
             let is_unknown = outcome.is_none() && entry.flags != MARK;
             self.losses
-                .count(Loss::Own("requests of unknown outcome, written as successes"), is_unknown);
+                .count(Loss("requests of unknown outcome, written as successes"), is_unknown);
             self.write_entry(&entry)?;
         }
         Ok(())
@@ -179,15 +180,15 @@ impl<W: Write> Exporter<W> {
 
 impl<W: Write> Sink for Exporter<W> {
     fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
-        self.losses.count(Loss::Own("times dropped"), event.time_ns.is_some());
+        self.losses.count(Loss("times dropped"), event.time_ns.is_some());
         match &event.body {
             Body::Start(start) => self.start(start)?,
             Body::Complete(complete) => {
                 let is_change = complete.start.is_some_and(|start| start.op.is_change());
-                self.losses.count(Loss::Payload, complete.content.form() > Payload::None);
+                self.losses.count(Loss::PAYLOAD, complete.content.form() > Payload::None);
                 if !self.waiting.complete(event, complete)
                     && is_change
-                    && (complete.status.is_err() || is_short(complete))
+                    && Outcome::of(complete) != Outcome::Done
                 {
                     return Err(wrong_image(complete.id, "failed too long after it started"));
                 }
@@ -195,7 +196,7 @@ impl<W: Write> Sink for Exporter<W> {
             Body::Mark(name) => {
                 let kept = &name
                     [..name.floor_char_boundary(self.sector_bytes as usize - FIELDS_BYTES - 1)];
-                self.losses.count(Loss::Own("marks cut to fit a sector"), kept != *name);
+                self.losses.count(Loss("marks cut to fit a sector"), kept != *name);
                 let entry = Entry {
                     id: 0,
                     flags: MARK,
@@ -207,14 +208,14 @@ impl<W: Write> Sink for Exporter<W> {
             }
             Body::Gap(_) => {
                 return Err(Error::refused(format_args!(
-                    "events were lost at event {}, so a log-writes log would give a wrong image; \
-                     export a part with --from or --until",
+                    "events were lost at event {}, so a log-writes log would give a wrong image",
                     event.number
-                )));
+                ))
+                .with_hint(Hint::Window));
             }
             _ => self
                 .losses
-                .note(Loss::Own("contexts, stacks, exits, doubts and unknown records dropped")),
+                .note(Loss("contexts, stacks, exits, doubts and unknown records dropped")),
         }
         self.size.observe(event);
         self.write_ready(false)

@@ -112,7 +112,7 @@ impl Importer {
     /// An input that ends first is no cut, since a damaged length looks the same.
     fn read_zeros(&mut self, length_bytes: u64) -> Result<()> {
         for piece in Extent::new(0, length_bytes).blocks(1 << 20) {
-            if !self.read(piece.length_bytes)? || !iolog::internal::is_zero(&self.data) {
+            if !self.read(piece.length_bytes)? || !iolog::sparse::is_zero(&self.data) {
                 limits::check(
                     length_bytes,
                     limits::PAYLOAD_BYTES,

@@ -2,7 +2,8 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -10,15 +11,15 @@ use iolog::{Disk, Errno, Error, Extent, Flags, Result};
 
 use super::connection::Connection;
 use super::handshake::{self, Terms};
-use super::socket::{self, Socket};
+use super::socket;
 use super::uri::Uri;
 use super::wire::export_flag::{READ_ONLY, SEND_FLUSH, SEND_FUA, SEND_TRIM, SEND_WRITE_ZEROES};
 use super::wire::{Request, command, command_flag, error};
 
 /// The longest request without a payload. Some servers take lengths as signed 32-bit numbers.
-const MOST_RANGE_BYTES: u64 = 1 << 30;
+const MAX_RANGE_BYTES: u64 = 1 << 30;
 /// A server that refuses one of this length has another reason. No block is larger.
-const LEAST_RANGE_BYTES: u64 = 64 << 10;
+const MIN_RANGE_BYTES: u64 = 64 << 10;
 /// Zeros are written in pieces of this size.
 const ZEROS_BYTES: u64 = 1 << 20;
 
@@ -27,7 +28,7 @@ pub(crate) struct NbdDisk {
     connection: Connection,
     terms: Terms,
     /// Lowered when the server refuses more, since it has no way to announce this limit.
-    most_range_bytes: AtomicU64,
+    max_range_bytes: AtomicU64,
     read_only: bool,
     /// Held while part of a block is rewritten, since another request may want the rest of it.
     patching: Mutex<()>,
@@ -41,16 +42,16 @@ impl NbdDisk {
         }
         let explain = |error| Error::from(socket::explain(&error, timeout));
         let mut socket =
-            Socket::connect(address, timeout).map_err(|e| explain(e).at("cannot connect"))?;
+            socket::connect(address, timeout).map_err(|e| explain(e).at("cannot connect"))?;
         let terms = handshake::negotiate(&mut socket, &export).map_err(explain)?;
-        let connection = Connection::new(socket, timeout);
+        let connection = Connection::new(socket, timeout)?;
         if terms.has(READ_ONLY) && !read_only {
             return Err(Error::refused("the export is read-only, so it cannot be written to"));
         }
         Ok(Self {
             connection,
             terms,
-            most_range_bytes: MOST_RANGE_BYTES.into(),
+            max_range_bytes: MAX_RANGE_BYTES.into(),
             read_only,
             patching: Mutex::new(()),
         })
@@ -95,7 +96,7 @@ impl NbdDisk {
             self.connection.call(request(command::WRITE, wire_flags, part), data, &mut [])
         };
         let (middle, mut edges) = self.split(extent);
-        pieces(middle, self.terms.most_payload_bytes)
+        pieces(middle, self.terms.max_payload_bytes)
             .try_for_each(|piece| send(piece, &data[piece.within(extent)]))?;
         edges.try_for_each(|edge| {
             let _patching = self.patching.lock().unwrap_or_else(PoisonError::into_inner);
@@ -124,22 +125,22 @@ impl NbdDisk {
 
     /// Sends a trim or a write-zeroes, in pieces as long as the server takes.
     fn send_range(&self, command: u16, wire_flags: u16, mut rest: Extent) -> io::Result<()> {
-        let mut most_bytes = self.most_range_bytes.load(Relaxed);
+        let mut max_bytes = self.max_range_bytes.load(Relaxed);
         while !rest.is_empty() {
-            let piece = Extent::new(rest.offset_bytes, rest.length_bytes.min(most_bytes));
+            let piece = Extent::new(rest.offset_bytes, rest.length_bytes.min(max_bytes));
             match self.connection.call(request(command, wire_flags, piece), &[], &mut []) {
                 Ok(()) => {
-                    self.most_range_bytes.fetch_min(most_bytes, Relaxed);
+                    self.max_range_bytes.fetch_min(max_bytes, Relaxed);
                     rest = Extent::between(piece.end_bytes(), rest.end_bytes());
                 }
                 Err(refusal)
-                    if piece.length_bytes > LEAST_RANGE_BYTES
+                    if piece.length_bytes > MIN_RANGE_BYTES
                         && matches!(
                             Errno::from(&refusal).get(),
                             error::EINVAL | error::EOVERFLOW
                         ) =>
                 {
-                    most_bytes = piece.length_bytes.next_power_of_two() / 2;
+                    max_bytes = piece.length_bytes.next_power_of_two() / 2;
                 }
                 Err(error) => return Err(error),
             }
@@ -175,8 +176,8 @@ fn request(command: u16, flags: u16, extent: Extent) -> Request {
 }
 
 /// Counted from the extent's start, so that a request which fits stays one request.
-fn pieces(extent: Extent, most_bytes: u64) -> impl Iterator<Item = Extent> {
-    let from_zero = Extent::new(0, extent.length_bytes).blocks(most_bytes);
+fn pieces(extent: Extent, max_bytes: u64) -> impl Iterator<Item = Extent> {
+    let from_zero = Extent::new(0, extent.length_bytes).blocks(max_bytes);
     from_zero
         .map(move |piece| Extent::new(extent.offset_bytes + piece.offset_bytes, piece.length_bytes))
 }
@@ -190,7 +191,7 @@ impl Disk for NbdDisk {
         let extent = Extent::new(offset_bytes, buffer.len() as u64);
         extent.check_on_disk(self.terms.size_bytes)?;
         let (middle, mut edges) = self.split(extent);
-        pieces(middle, self.terms.most_payload_bytes).try_for_each(|piece| {
+        pieces(middle, self.terms.max_payload_bytes).try_for_each(|piece| {
             let part = &mut buffer[piece.within(extent)];
             self.connection.call(request(command::READ, 0, piece), &[], part)
         })?;

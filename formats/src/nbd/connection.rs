@@ -55,8 +55,8 @@ fn shutting_down() -> io::Error {
 }
 
 impl Connection {
-    pub(super) fn new(socket: Socket, timeout: Duration) -> Self {
-        let receiver = Some(BufReader::with_capacity(RECEIVE_BUFFER_BYTES, socket.clone()));
+    pub(super) fn new(socket: Socket, timeout: Duration) -> io::Result<Self> {
+        let receiver = Some(BufReader::with_capacity(RECEIVE_BUFFER_BYTES, socket.try_clone()?));
         let state = State {
             receiver,
             last_cookie: 0,
@@ -64,8 +64,8 @@ impl Connection {
             is_shutting_down: false,
             failure: None,
         };
-        let sender = Mutex::new((socket.clone(), Vec::new()));
-        Self { socket, timeout, sender, state: Mutex::new(state) }
+        let sender = Mutex::new((socket.try_clone()?, Vec::new()));
+        Ok(Self { socket, timeout, sender, state: Mutex::new(state) })
     }
 
     /// Gives `request` a cookie, sends it with `data`, and fills `buffer` from its reply.
@@ -116,7 +116,8 @@ impl Connection {
     fn fail(&self, error: io::Error) -> io::Error {
         let mut state = lock(&self.state);
         let error = socket::explain(state.failure.get_or_insert(error), self.timeout);
-        self.socket.shut_down();
+        // This ends the reads and writes that other threads are in, unless the connection is gone already.
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
         state.calls.values().filter_map(|call| call.sleeper.as_ref()).for_each(Thread::unpark);
         error
     }

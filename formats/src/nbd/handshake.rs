@@ -8,13 +8,13 @@ use super::wire::{
     self, BlockSizes, Export, ExportQuery, Field, Greeting, OptionReply, OptionRequest, bytes_of,
     export_flag, info, option, reply, violation,
 };
-use crate::Plain;
+use crate::Escaped;
 
 /// A server has only a handful of things to say about an export.
-const MOST_REPLIES: usize = 256;
+const MAX_REPLIES: usize = 256;
 /// What the protocol tells a client to assume of a server that states no sizes.
 const ASSUMED_SIZES: BlockSizes =
-    BlockSizes { least_bytes: 512, preferred_bytes: 4096, most_bytes: wire::MOST_PAYLOAD_BYTES };
+    BlockSizes { min_bytes: 512, preferred_bytes: 4096, max_bytes: wire::MAX_PAYLOAD_BYTES };
 
 /// What the server offers.
 pub(super) struct Terms {
@@ -23,24 +23,24 @@ pub(super) struct Terms {
     /// What offsets and lengths must be multiples of.
     pub(super) block_bytes: u64,
     /// A multiple of `block_bytes`.
-    pub(super) most_payload_bytes: u64,
+    pub(super) max_payload_bytes: u64,
 }
 
 impl Terms {
     fn new(export: Export, sizes: BlockSizes) -> io::Result<Self> {
-        let BlockSizes { least_bytes, most_bytes, .. } = sizes;
-        if !least_bytes.is_power_of_two() || least_bytes > most_bytes.min(64 << 10) {
-            return Err(violation(format!("block sizes from {least_bytes} to {most_bytes}")));
+        let BlockSizes { min_bytes, max_bytes, .. } = sizes;
+        if !min_bytes.is_power_of_two() || min_bytes > max_bytes.min(64 << 10) {
+            return Err(violation(format!("block sizes from {min_bytes} to {max_bytes}")));
         }
         if i64::try_from(export.size_bytes).is_err() {
             return Err(violation(format!("an export of {} bytes", export.size_bytes)));
         }
-        let most_bytes = most_bytes.min(wire::MOST_PAYLOAD_BYTES);
+        let max_bytes = max_bytes.min(wire::MAX_PAYLOAD_BYTES);
         Ok(Self {
             size_bytes: export.size_bytes,
             flags: if export.flags & export_flag::HAS_FLAGS == 0 { 0 } else { export.flags },
-            block_bytes: least_bytes.into(),
-            most_payload_bytes: (most_bytes - most_bytes % least_bytes).into(),
+            block_bytes: min_bytes.into(),
+            max_payload_bytes: (max_bytes - max_bytes % min_bytes).into(),
         })
     }
 
@@ -83,7 +83,7 @@ fn go(socket: &mut Socket, name: &[u8]) -> io::Result<Option<Terms>> {
     let query = ExportQuery { name: name.to_vec(), infos: vec![info::BLOCK_SIZE] };
     send(socket, option::GO, bytes_of(&query))?;
     let (mut export, mut sizes) = (None, ASSUMED_SIZES);
-    for _ in 0..MOST_REPLIES {
+    for _ in 0..MAX_REPLIES {
         let OptionReply { option, kind, data } = OptionReply::read(socket)?;
         match kind {
             _ if option != option::GO => return Err(violation("a reply to an option not sent")),
@@ -122,5 +122,5 @@ fn refusal(kind: u32, name: &[u8], words: &[u8]) -> io::Error {
     };
     let words = String::from_utf8_lossy(words);
     let said = if words.is_empty() { String::new() } else { format!(" (it says: {words:.200})") };
-    io::Error::other(format!("the NBD server {cause}{}", Plain(said)))
+    io::Error::other(format!("the NBD server {cause}{}", Escaped(said)))
 }

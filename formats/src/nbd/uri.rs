@@ -4,7 +4,7 @@ use std::path::Path;
 
 use iolog::{Error, ErrorKind, Result};
 
-use super::wire::{MOST_STRING_BYTES, TCP_PORT};
+use super::wire::{MAX_STRING_BYTES, TCP_PORT};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Address {
@@ -50,7 +50,7 @@ impl Uri {
             _ => return Err(malformed()),
         };
         let export = unescape(export)?;
-        if export.len() > MOST_STRING_BYTES || export.contains(&0) {
+        if export.len() > MAX_STRING_BYTES || export.contains(&0) {
             return Err(Error::invalid("the export's name is too long or has a zero byte"));
         }
         Ok(Self { address, export })

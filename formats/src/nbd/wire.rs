@@ -11,11 +11,11 @@ use std::io::{self, Read};
 use iolog::Errno;
 
 pub const TCP_PORT: u16 = 10809;
-pub const MOST_STRING_BYTES: usize = 4096;
+pub const MAX_STRING_BYTES: usize = 4096;
 /// The most data in an option or its reply that is read.
-pub const MOST_OPTION_BYTES: u32 = 64 << 10;
+pub const MAX_OPTION_BYTES: u32 = 64 << 10;
 /// The largest payload that every peer should take.
-pub const MOST_PAYLOAD_BYTES: u32 = 32 << 20;
+pub const MAX_PAYLOAD_BYTES: u32 = 32 << 20;
 /// The zeros after the answer to `EXPORT_NAME`, unless `NO_ZEROES` was agreed.
 pub const PADDING_BYTES: usize = 124;
 pub const REQUEST_BYTES: usize = 28;
@@ -182,7 +182,7 @@ impl Field for Vec<u8> {
 
     fn read(input: &mut impl Read) -> io::Result<Self> {
         let length_bytes = u32::read(input)?;
-        if length_bytes > MOST_OPTION_BYTES {
+        if length_bytes > MAX_OPTION_BYTES {
             return Err(violation(format!("{length_bytes} bytes are too many for an option")));
         }
         let mut data = vec![0; length_bytes as usize];
@@ -271,7 +271,7 @@ message! {
 }
 message! {
     /// What follows [`info::BLOCK_SIZE`].
-    BlockSizes [] { least_bytes: u32, preferred_bytes: u32, most_bytes: u32 }
+    BlockSizes [] { min_bytes: u32, preferred_bytes: u32, max_bytes: u32 }
 }
 message! {
     /// The data of a write follows it.

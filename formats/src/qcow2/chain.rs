@@ -12,10 +12,10 @@ use iolog::{Error, FileDisk, FileOptions, Result};
 use super::Layer;
 use super::header::Header;
 use super::ordered::OrderedFile;
-use crate::Plain;
+use crate::{Escaped, Hint};
 
 /// Opening and reading recurse through the chain.
-const MOST_FILES: usize = 256;
+const MAX_FILES: usize = 256;
 
 pub(super) struct Chain {
     options: FileOptions,
@@ -66,14 +66,15 @@ impl Chain {
             let name = image.implicit_external_data_file();
             let name = name.ok_or_else(|| Error::invalid("it does not name its data file"))?;
             let opened = self.open_data_file(name, write);
-            data_file = Some(opened.map_err(|e| e.at(format_args!("data file {}", Plain(name))))?);
+            data_file =
+                Some(opened.map_err(|e| e.at(format_args!("data file {}", Escaped(name))))?);
         }
         let backing = image.implicit_backing_file().filter(|name| !name.is_empty()).map(|name| {
             plain_path(name)
                 .and_then(|name| {
                     self.open_backing(&path.with_file_name(name), header.backing_format.as_deref())
                 })
-                .map_err(|error| error.at(format_args!("backing file {}", Plain(name))))
+                .map_err(|error| error.at(format_args!("backing file {}", Escaped(name))))
         });
         image.set_backing(backing.transpose()?);
         image.set_data_file(data_file);
@@ -108,14 +109,15 @@ impl Chain {
         let real = fs::canonicalize(path)?;
         if self.folder.as_deref().is_some_and(|folder| real.parent() != Some(folder)) {
             return Err(Error::refused(format_args!(
-                "{} is outside the image's folder; use --allow-backing if you trust the image",
-                Plain(real.display())
-            )));
+                "{} is outside the image's folder",
+                Escaped(real.display())
+            ))
+            .with_hint(Hint::AllowAnyBacking));
         }
         if self.opened.contains(&real) {
             return Err(Error::invalid("the chain of files loops back to it"));
         }
-        iolog::limits::check(self.opened.len() as u64 + 1, MOST_FILES as u64, "files in a chain")?;
+        iolog::limits::check(self.opened.len() as u64 + 1, MAX_FILES as u64, "files in a chain")?;
         let file = self.options.clone().read_only(!write).open(&real)?;
         self.opened.push(real);
         storage(&file)

@@ -3,8 +3,6 @@
 use imago::{Storage, StorageExt};
 use iolog::{Error, ErrorKind, Extent, Result};
 
-use super::ordered::OrderedFile;
-
 const V2_HEADER_BYTES: usize = 72;
 pub(super) const V3_HEADER_BYTES: u64 = 104;
 const BACKING_FORMAT_EXTENSION: u64 = 0xe279_2aca;
@@ -68,7 +66,7 @@ fn unsupported(message: &str) -> Error {
 }
 
 impl Header {
-    pub(super) fn read(file: &OrderedFile, writable: bool) -> Result<Self> {
+    pub(super) fn read(file: &impl Storage, writable: bool) -> Result<Self> {
         let mut bytes = vec![0; 512];
         file.read(&mut bytes[..], 0)?;
         if !bytes.starts_with(b"QFI\xfb") {
@@ -131,7 +129,7 @@ fn check_tables(layout: &Layout, disk_bytes: u64, file_bytes: u64) -> Result<()>
 }
 
 /// If the first refcounts are lost, `imago` takes the header for free space, and can recurse for ever.
-fn check_refcounts(file: &OrderedFile, header: &[u8]) -> Result<()> {
+fn check_refcounts(file: &impl Storage, header: &[u8]) -> Result<()> {
     let mut bytes = [0; 8];
     file.read(&mut bytes[..], number(header, 48, 8))?;
     // The low bits of the table's entry are reserved.

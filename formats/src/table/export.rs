@@ -1,20 +1,19 @@
 //! Writes CSV, one request a row in the order of their starts.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::io::Write;
 use std::rc::Rc;
 
+use iolog::state::LiveContexts;
 use iolog::{Body, Event, Extent, Flags, Header, Op, Ordering, Result, Sink, Start};
 
 use super::GUARDED_STARTS;
-use crate::Plain;
+use crate::Escaped;
 use crate::losses::{Loss, Losses};
-use crate::outcomes::{Outcome, Outcomes};
+use crate::outcomes::{Completed, Outcomes};
 
 const COLUMNS: &str =
     "id,time_ns,op,offset,length,duration_ns,error,fua,async,may_unmap,queue,pid,name";
-const MOST_CONTEXTS: usize = 1 << 16;
 
 #[derive(Default)]
 struct Row {
@@ -44,7 +43,7 @@ pub(crate) struct Exporter<W> {
     /// The last start's time and id.
     last_start: Option<(u64, u64)>,
     rows: Outcomes<Row>,
-    contexts: HashMap<u32, (Option<u32>, Option<Rc<str>>)>,
+    contexts: LiveContexts<(Option<u32>, Option<Rc<str>>), ()>,
     losses: Losses,
 }
 
@@ -56,16 +55,15 @@ impl<W: Write> Exporter<W> {
             is_paired: header.ordering == Ordering::Paired,
             last_start: None,
             rows: Outcomes::new(header.ordering),
-            contexts: HashMap::new(),
+            contexts: LiveContexts::default(),
             losses: Losses::new("CSV"),
         })
     }
 
     /// A cell that no spreadsheet runs and no terminal acts on.
     fn text(&mut self, text: &str) -> Rc<str> {
-        let plain = Plain(text).to_string();
-        self.losses
-            .count(Loss::Own("names whose control characters became escapes"), plain != text);
+        let plain = Escaped(text).to_string();
+        self.losses.count(Loss("names whose control characters became escapes"), plain != text);
         let guard = if plain.trim_start().starts_with(GUARDED_STARTS) { "'" } else { "" };
         format!("\"{guard}{}\"", plain.replace('"', "\"\"")).into()
     }
@@ -78,11 +76,10 @@ impl<W: Write> Exporter<W> {
             op => op.extents().iter().map(range).collect(),
         };
         self.last_start = time_ns.map(|time_ns| (time_ns, start.id));
-        self.losses.count(Loss::Split, ranges.len() > 1);
+        self.losses.count(Loss::SPLIT, ranges.len() > 1);
         let is_hidden = self.is_paired && time_ns.is_none() && self.rows.is_busy();
-        self.losses.count(Loss::Own("overlaps of requests without times dropped"), is_hidden);
-        let context = start.flags.origin.and_then(|id| self.contexts.get(&id));
-        let (pid, name) = context.cloned().unwrap_or_default();
+        self.losses.count(Loss("overlaps of requests without times dropped"), is_hidden);
+        let (pid, name) = self.contexts.context_of(start).cloned().unwrap_or_default();
         let row = Row {
             id: Some(start.id),
             time_ns,
@@ -97,7 +94,7 @@ impl<W: Write> Exporter<W> {
         self.rows.push(Some(start.id), row, size_bytes)
     }
 
-    fn write_row(&mut self, row: &Row, outcome: Option<Outcome>) -> Result<()> {
+    fn write_row(&mut self, row: &Row, outcome: Option<Completed>) -> Result<()> {
         let flag = |get: fn(Flags) -> bool| Cell(row.flags.map(|flags| u8::from(get(flags))));
         for index in 0..row.ranges.len().max(1) {
             let range = row.ranges.get(index);
@@ -138,13 +135,13 @@ impl<W: Write> Sink for Exporter<W> {
             Body::Start(start) => self.start(start, time_ns)?,
             Body::Complete(complete) => {
                 let is_kept = self.rows.complete(event, complete) && complete.start.is_some();
-                self.losses.count(Loss::Completion, !is_kept);
+                self.losses.count(Loss::COMPLETION, !is_kept);
                 self.losses.count_details(complete);
                 let is_tied = self
                     .last_start
                     .is_some_and(|(at_ns, id)| Some(at_ns) == time_ns && id != complete.id);
                 self.losses.count(
-                    Loss::Own("completions that will read as before a start at the same time"),
+                    Loss("completions that will read as before a start at the same time"),
                     is_tied,
                 );
             }
@@ -157,13 +154,10 @@ impl<W: Write> Sink for Exporter<W> {
                 self.rows.push(None, Row { time_ns, op: "gap", ..Row::default() }, 0)?
             }
             Body::Context(context) => {
-                if self.contexts.len() == MOST_CONTEXTS {
-                    self.contexts.clear();
-                }
                 let name = context.name.as_deref().map(|name| self.text(name));
-                self.contexts.insert(context.id, (context.pid.or(context.tid), name));
+                self.contexts.observe(&event.body, |by| (by.pid.or(by.tid), name), |_| ());
             }
-            _ => self.losses.note(Loss::Own("exits, stacks and unknown records dropped")),
+            _ => self.losses.note(Loss("exits, stacks and unknown records dropped")),
         }
         self.write_ready(false)
     }

@@ -7,12 +7,12 @@ use iolog::{Context, End, Error, Header, Ordering, Result, Source, limits};
 use super::due::{Due, DueCompletions};
 use super::row::{Row, What};
 use super::rows::Rows;
-use crate::assembly::{Assembly, Decoder, Found, Item, status};
+use crate::assembly::{Assembly, Decoded, Decoder, Found, status};
 use crate::input::Input;
 use crate::reorder::{Reorder, WINDOW};
-use crate::{Format, TraceOptions};
+use crate::{Format, Hint, TraceOptions};
 
-const MOST_CONTEXTS: usize = 1 << 14;
+const MAX_CONTEXTS: usize = 1 << 14;
 /// An event that is read back just after it was stored stalls the processor.
 const STEP_ROWS: usize = 32;
 
@@ -54,22 +54,25 @@ pub(crate) fn open(
     let first_ns = sorted.iter().find_map(|row| row.1.time_ns);
     header.start_unix_ns = first_ns.filter(|&ns| ns > 631_152_000_000_000_000);
     let mut found = Found::default();
-    found.warnings.extend(match format {
-        Format::Spc if options.block_bytes.is_none() => {
-            Some("SPC leaves the block size open; 512 bytes were assumed, which --block-size changes")
+    found.warnings.extend(
+        match format {
+            Format::Spc if options.block_bytes.is_none() => {
+                Some(("SPC leaves the block size open; 512 bytes were assumed", Hint::BlockBytes))
+            }
+            Format::Systor if options.time_unit.is_none() => {
+                Some(("response times were read as seconds", Hint::TimeUnit))
+            }
+            _ => None,
         }
-        Format::Systor if options.time_unit.is_none() => {
-            Some("response times were read as seconds, which --time-unit changes")
-        }
-        _ => None,
-    }.map(String::from));
+        .map(|(text, hint)| iolog::Warning::from(text.to_owned()).with_hint(hint)),
+    );
     if matches!(format, Format::Msr | Format::Systor) {
-        header.metadata.push((iolog::internal::NO_FLUSHES_KEY.into(), "yes".into()));
+        header.metadata.push((iolog::Header::NO_FLUSHES_KEY.into(), "yes".into()));
     }
     if !rows.layout.ignored.is_empty() {
         found
             .warnings
-            .push(format!("left out the columns {:.300}", rows.layout.ignored.join(", ")));
+            .push(format!("left out the columns {:.300}", rows.layout.ignored.join(", ")).into());
     }
     let importer = Importer {
         rows,
@@ -91,7 +94,7 @@ impl Importer {
     #[inline(always)]
     fn complete_until(&mut self, time_ns: u64, found: &mut Found) {
         while let Some(due) = self.due.pop_until(time_ns) {
-            found.push(Some(due.time_ns), Item::Complete(due.id, status(due.errno)));
+            found.push(Some(due.time_ns), Decoded::Complete(due.id, status(due.errno)));
         }
     }
 
@@ -105,14 +108,14 @@ impl Importer {
         if self.contexts.get(&pid) == Some(&name) {
             return;
         }
-        if self.contexts.len() == MOST_CONTEXTS {
+        if self.contexts.len() == MAX_CONTEXTS {
             self.contexts.clear();
         }
         let mut context = Context::default();
         (context.id, context.pid, context.name) =
             (pid, Some(pid), name.as_deref().map(String::from));
         self.contexts.insert(pid, name);
-        found.push(time_ns, Item::Context(Box::new(context)));
+        found.push(time_ns, Decoded::Context(Box::new(context)));
     }
 
     #[inline(always)]
@@ -129,7 +132,7 @@ impl Importer {
             let is_gap = matches!(what, What::Gap);
             found.push(
                 time_ns,
-                if is_gap { Item::Gap(None) } else { Item::Mark(name.unwrap_or_default()) },
+                if is_gap { Decoded::Gap(None) } else { Decoded::Mark(name.unwrap_or_default()) },
             );
             return Ok(());
         };
@@ -137,7 +140,7 @@ impl Importer {
             self.name_origin(pid, name, time_ns, found);
         }
         self.last_id += 1;
-        found.push(time_ns, Item::Start(self.last_id, request));
+        found.push(time_ns, Decoded::Start(self.last_id, request));
         match (self.ordering, time_ns.zip(duration_ns)) {
             (Ordering::Paired, Some((time_ns, duration_ns))) => {
                 let due_ns = time_ns.checked_add(duration_ns);
@@ -148,10 +151,10 @@ impl Importer {
             }
             (Ordering::Serial, _) => {
                 self.unused_outcomes += u64::from(duration_ns.is_some());
-                found.push(None, Item::Complete(self.last_id, status(errno.unwrap_or(0))));
+                found.push(None, Decoded::Complete(self.last_id, status(errno.unwrap_or(0))));
             }
             (Ordering::Paired, None) if errno.is_some_and(|errno| errno != 0) => {
-                found.push(None, Item::Complete(self.last_id, status(errno.unwrap_or(0))));
+                found.push(None, Decoded::Complete(self.last_id, status(errno.unwrap_or(0))));
             }
             _ => self.unused_outcomes += u64::from(duration_ns.or(errno.map(u64::from)).is_some()),
         }

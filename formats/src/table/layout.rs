@@ -4,7 +4,7 @@ use iolog::{Error, Result};
 
 use super::cells::{Cells, DELIMITERS};
 use crate::words::SECOND_NS;
-use crate::{Format, TimeUnit};
+use crate::{Format, Hint, TimeUnit};
 
 /// What a column holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -274,13 +274,7 @@ impl Layout {
         }
         let names: Vec<_> = columns.iter().map(|column| column.0).collect();
         Err(Error::invalid(format_args!(
-            "it looks like a row of {} ({}), but the header above is {}; name the columns op, offset, length and time_us, \
-         or if they do mean those, give --format {}",
-            self.format,
-            names.join(", "),
-            crate::words::quote(line),
-            self.format
-        )))
+            "it looks like a row of {} ({}), but the header above is {}; name the columns op, offset, length and time_us", self.format, names.join(", "), crate::words::quote(line))).with_hint(Hint::Format(Some(self.format))))
     }
 
     /// Fills in the units that the table does not give.
@@ -299,9 +293,8 @@ impl Layout {
         if (self.has(Role::Time) && self.time_unit_ns.is_none())
             || (self.has(Role::Duration) && self.duration_unit_ns.is_none())
         {
-            return Err(Error::invalid(
-                "a column of times has no unit; name it like time_us, or give --time-unit",
-            ));
+            return Err(Error::invalid("a column of times has no unit; name it like time_us")
+                .with_hint(Hint::TimeUnit));
         }
         Ok(())
     }

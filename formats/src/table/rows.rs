@@ -8,7 +8,7 @@ use super::quick::QuickRows;
 use super::row::{Grouping, Row, RowText, Texts, What};
 use crate::devices::Devices;
 use crate::input::Input;
-use crate::lines::{Lines, MOST_LINE_BYTES, Passed, is_spreadsheet_error};
+use crate::lines::{Lines, MAX_LINE_BYTES, Passed, is_spreadsheet_error};
 use crate::reorder::Reorder;
 use crate::words::{SCIENTIFIC, quote, scaled};
 use crate::{Format, TraceOptions};
@@ -81,7 +81,7 @@ fn looks_like_data(line: &[u8]) -> bool {
 
 impl Rows {
     pub(super) fn new(input: Input, format: Format, options: &TraceOptions) -> Result<Self> {
-        let (mut lines, mut passed) = (Lines::new(input, MOST_LINE_BYTES), Passed::default());
+        let (mut lines, mut passed) = (Lines::new(input, MAX_LINE_BYTES), Passed::default());
         let (mut commented, mut named, mut is_pending) = (0, None, false);
         let mut unknown_header = Vec::new();
         let mut layout = loop {

@@ -1,12 +1,13 @@
 //! A log in any format, as a source of events.
 
+mod open;
 mod options;
 mod origin;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use iolog::{End, Event, Header, Result, Source};
+use iolog::{End, Event, Header, Result, Source, Warning};
 
 pub use self::options::TraceOptions;
 use self::origin::Store;
@@ -48,7 +49,6 @@ impl Trace {
     }
 
     /// The other level at which this very trace can be [read](TraceOptions::level), if it has one.
-    #[doc(hidden)]
     pub fn other_level(&self) -> Option<Level> {
         let level = self.header().metadata_value(OTHER_LEVEL_KEY)?.parse().ok();
         level.filter(|_| self.format.has_levels())
@@ -66,14 +66,12 @@ impl Trace {
 
     /// Says that its bytes were made from the file at `path`, which is then never an output either.
     #[must_use]
-    #[doc(hidden)]
     pub fn made_from(mut self, path: &Path) -> Self {
         self.origin.identities.extend(identity(path));
         self
     }
 
     /// Fails if `path` is another name for this trace.
-    #[doc(hidden)]
     pub fn refuse_as_output(&self, path: impl AsRef<Path>) -> Result<()> {
         self.origin.refuse_as_output(path.as_ref())
     }
@@ -116,7 +114,11 @@ impl Source for Trace {
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
-        let mut warnings = self.source.take_warnings();
+        Warning::messages(&self.take_typed_warnings())
+    }
+
+    fn take_typed_warnings(&mut self) -> Vec<Warning> {
+        let mut warnings = Vec::<String>::new();
         if std::mem::take(&mut self.is_left_unread) {
             warnings.push("the pipe was not read to its end, where other disks and lines that were left out are reported".into());
         }
@@ -133,7 +135,12 @@ impl Source for Trace {
                     .into(),
             );
         }
-        warnings.into_iter().map(|warning| format!("{}: {warning}", self.origin.name)).collect()
+        let all = self
+            .source
+            .take_typed_warnings()
+            .into_iter()
+            .chain(warnings.into_iter().map(Warning::from));
+        all.map(|warning| warning.at(&self.origin.name)).collect()
     }
 
     fn doubts(&self) -> &[String] {

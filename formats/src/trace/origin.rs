@@ -5,14 +5,13 @@ use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
-use iolog::internal::in_temporary_folder;
 use iolog::{End, Error, ErrorKind, Result, Segments};
 
 use super::TraceOptions;
-use crate::Format;
 use crate::block::parts::Parts;
 use crate::identity::{Identity, identity};
 use crate::input::{Progress, Raw};
+use crate::{Format, Hint};
 
 /// What is kept in order to read a trace again.
 pub(super) enum Store {
@@ -89,9 +88,9 @@ impl Origin {
         if !spool {
             return Ok((Self::new(name, Store::Pipe, Progress::default()), Raw::Stream(stream)));
         }
-        let mut file = tempfile::tempfile().map_err(in_temporary_folder)?;
+        let mut file = tempfile::tempfile().map_err(Error::in_temporary_folder)?;
         io::copy(&mut stream, &mut file)
-            .map_err(|error| in_temporary_folder(error).at("cannot copy it"))?;
+            .map_err(|error| Error::in_temporary_folder(error).at("cannot copy it"))?;
         Self::of_file(file, name)
     }
 
@@ -125,9 +124,7 @@ impl Origin {
     #[cold]
     pub(super) fn explain(&self, error: Error) -> Error {
         match error.kind() {
-            ErrorKind::Damaged => {
-                Error::damaged(format_args!("{error}; iolog check --repair saves what is whole"))
-            }
+            ErrorKind::Damaged => error.with_hint(Hint::Repair),
             _ => error,
         }
         .at(&self.name)

@@ -2,18 +2,19 @@
 
 use std::io::{self, Read, Write};
 
-use iolog::internal::SizeTracker;
+use iolog::state::{Outcome, SizeTracker};
 use iolog::{
     Body, Complete, Content, Error, Event, Extent, Header, Op, OpKind, Payload, Result, Sink,
     Start, limits,
 };
 
 use super::{COMPLETE, KINDS, MAGIC, READ_DATA, START, WRITE_DATA, code_of, status_of};
-use crate::losses::{Loss, Losses, MOST_ZERO_BYTES, is_short};
-use crate::outcomes::{Outcome, Outcomes};
+use crate::Hint;
+use crate::losses::{Loss, Losses, MAX_ZERO_BYTES};
+use crate::outcomes::{Completed, Outcomes};
 
 /// The length of a discard's range has 32 bits.
-const MOST_RANGE_BYTES: u64 = 1 << 31;
+const MAX_RANGE_BYTES: u64 = 1 << 31;
 
 struct Entry {
     id: u64,
@@ -41,9 +42,8 @@ pub(crate) struct Exporter<W> {
 }
 
 fn wrong_image(id: u64, cause: &str) -> Error {
-    Error::refused(format_args!(
-        "request {id} {cause}, so VDIOLOG would give a wrong image; --payloads none exports the requests alone"
-    ))
+    Error::refused(format_args!("request {id} {cause}, so VDIOLOG would give a wrong image"))
+        .with_hint(Hint::NoPayloads)
 }
 
 impl<W: Write> Exporter<W> {
@@ -92,13 +92,13 @@ impl<W: Write> Exporter<W> {
     }
 
     fn write_discard(&mut self, ranges: &[Extent]) -> Result<()> {
-        let pieces = |range: &Extent| range.length_bytes.div_ceil(MOST_RANGE_BYTES).max(1);
+        let pieces = |range: &Extent| range.length_bytes.div_ceil(MAX_RANGE_BYTES).max(1);
         let count = ranges.iter().map(pieces).sum();
         limits::check(count, limits::DISCARD_RANGES, "ranges in one discard")?;
         self.write_start(OpKind::Discard, Extent::new(count, 0))?;
         for range in ranges {
-            for done_bytes in (0..pieces(range)).map(|piece| piece * MOST_RANGE_BYTES) {
-                let length_bytes = (range.length_bytes - done_bytes).min(MOST_RANGE_BYTES) as u32;
+            for done_bytes in (0..pieces(range)).map(|piece| piece * MAX_RANGE_BYTES) {
+                let length_bytes = (range.length_bytes - done_bytes).min(MAX_RANGE_BYTES) as u32;
                 self.out.write_all(&(range.offset_bytes + done_bytes).to_le_bytes())?;
                 self.out.write_all(&length_bytes.to_le_bytes())?;
             }
@@ -129,7 +129,7 @@ impl<W: Write> Exporter<W> {
             }
             (Op::Write(_), _) => return Err(wrong_image(start.id, "has no data")),
             (Op::WriteZeroes { extent, .. }, _) => {
-                limits::check(extent.length_bytes, MOST_ZERO_BYTES, "zeros to write out")?
+                limits::check(extent.length_bytes, MAX_ZERO_BYTES, "zeros to write out")?
             }
             (Op::Resize { size_bytes }, _) => {
                 entry.obstacle =
@@ -138,12 +138,12 @@ impl<W: Write> Exporter<W> {
             _ => {}
         }
         self.started_changes += u64::from(kind.is_change());
-        self.losses.count(Loss::WriteZeroes, kind == OpKind::WriteZeroes);
-        self.losses.count(Loss::Resize, kind == OpKind::Resize);
-        self.losses.count(Loss::Fua, start.flags.fua);
-        self.losses.count(Loss::Queue, start.flags.queue != 0);
-        self.losses.count(Loss::Own("requests marked as synchronous"), start.flags.asynchronous);
-        self.losses.count(Loss::Overlap, self.waiting.is_busy());
+        self.losses.count(Loss::WRITE_ZEROES, kind == OpKind::WriteZeroes);
+        self.losses.count(Loss::RESIZE, kind == OpKind::Resize);
+        self.losses.count(Loss::FUA, start.flags.fua);
+        self.losses.count(Loss::QUEUE, start.flags.queue != 0);
+        self.losses.count(Loss("requests marked as synchronous"), start.flags.asynchronous);
+        self.losses.count(Loss::OVERLAP, self.waiting.is_busy());
         self.waiting.push(Some(start.id), entry, size_bytes)
     }
 
@@ -152,7 +152,7 @@ impl<W: Write> Exporter<W> {
         self.completed_changes += u64::from(is_change);
         let mut has_lost_data = complete.content.form() == Payload::Data;
         match self.waiting.waiting_for(complete.id) {
-            None => self.losses.note(Loss::Completion),
+            None => self.losses.note(Loss::COMPLETION),
             Some(entry) => {
                 entry.foreign_status = complete.foreign_status;
                 // Once it no longer races with a change, what it got could look like corruption.
@@ -163,8 +163,8 @@ impl<W: Write> Exporter<W> {
                 }
             }
         }
-        self.losses.count(Loss::Payload, has_lost_data);
-        let is_partial = complete.status.is_err() || is_short(complete);
+        self.losses.count(Loss::PAYLOAD, has_lost_data);
+        let is_partial = Outcome::of(complete) != Outcome::Done;
         if !self.waiting.complete(event, complete) && is_change && is_partial && self.has_write_data
         {
             return Err(wrong_image(complete.id, "failed too long after it started"));
@@ -172,7 +172,7 @@ impl<W: Write> Exporter<W> {
         Ok(())
     }
 
-    fn write_entry(&mut self, entry: &Entry, outcome: Option<Outcome>) -> Result<()> {
+    fn write_entry(&mut self, entry: &Entry, outcome: Option<Completed>) -> Result<()> {
         let status = outcome.map_or(Ok(()), |outcome| outcome.status);
         if entry.kind == OpKind::Resize {
             return entry
@@ -187,18 +187,13 @@ impl<W: Write> Exporter<W> {
         let short_bytes = outcome.and_then(|outcome| outcome.short_bytes);
         let mut extent = entry.ranges.first().copied().unwrap_or_default();
         extent.length_bytes = short_bytes.unwrap_or(extent.length_bytes);
-        self.losses.count(
-            Loss::Own("requests of unknown outcome, written as successes"),
-            outcome.is_none(),
-        );
-        self.losses.count(
-            Loss::Own("short transfers written as the part that moved"),
-            short_bytes.is_some(),
-        );
         self.losses
-            .count(Loss::Own("errors written as a disk I/O error"), status_of(code) != status);
+            .count(Loss("requests of unknown outcome, written as successes"), outcome.is_none());
+        self.losses
+            .count(Loss("short transfers written as the part that moved"), short_bytes.is_some());
+        self.losses.count(Loss("errors written as a disk I/O error"), status_of(code) != status);
         self.losses.count(
-            Loss::Own("failed changes, which VirtualBox replays like any other"),
+            Loss("failed changes, which VirtualBox replays like any other"),
             status.is_err() && entry.kind.is_change(),
         );
         match entry.kind {
@@ -235,20 +230,21 @@ impl<W: Write> Exporter<W> {
 
 impl<W: Write> Sink for Exporter<W> {
     fn write_event(&mut self, event: &Event<'_>) -> Result<()> {
-        self.losses.count(Loss::Own("digests dropped"), event.content().form() == Payload::Digest);
-        let times = Loss::Own("times dropped, except durations in whole milliseconds");
+        self.losses.count(Loss("digests dropped"), event.content().form() == Payload::Digest);
+        let times = Loss("times dropped, except durations in whole milliseconds");
         self.losses.count(times, event.time_ns.is_some());
         match &event.body {
             Body::Start(start) => self.start(start)?,
             Body::Complete(complete) => self.complete(event, complete)?,
             Body::Gap(_) if self.has_write_data => {
                 return Err(Error::refused(format_args!(
-                    "events were lost at event {}, so VDIOLOG would give a wrong image; --payloads none exports the requests alone",
+                    "events were lost at event {}, so VDIOLOG would give a wrong image",
                     event.number
-                )));
+                ))
+                .with_hint(Hint::NoPayloads));
             }
-            Body::Gap(_) => self.losses.note(Loss::Gap),
-            _ => self.losses.note(Loss::OtherEvent),
+            Body::Gap(_) => self.losses.note(Loss::GAP),
+            _ => self.losses.note(Loss::OTHER_EVENT),
         }
         self.size.observe(event);
         self.write_ready(false)

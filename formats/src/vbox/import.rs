@@ -5,7 +5,7 @@ use iolog::{
 };
 
 use super::{COMPLETE, KINDS, MAGIC, READ_DATA, START, WRITE_DATA, status_of};
-use crate::assembly::{Assembly, Decoder, Found, Item, Request};
+use crate::assembly::{Assembly, Decoded, Decoder, Found, Request};
 use crate::bytes::{Bytes, Fields};
 use crate::input::Input;
 
@@ -88,7 +88,7 @@ impl Importer {
                 ranges.map(|range| Extent::new(range.u64(0), range.uint(8, 4))).collect();
         }
         self.open.start(id, ())?;
-        let item = if tail_bytes.is_some() { Item::StartWithTail } else { Item::Start };
+        let item = if tail_bytes.is_some() { Decoded::StartWithTail } else { Decoded::Start };
         found.push(None, item(id, request));
         Ok(true)
     }
@@ -104,10 +104,10 @@ impl Importer {
         // A failed read has whatever its buffer held.
         let has_data = data_bytes > 0 && code >= 0;
         if self.open.complete(id).is_some() {
-            found.push(None, Item::CompleteForeign(id, status_of(code), code, has_data));
+            found.push(None, Decoded::CompleteForeign(id, status_of(code), code, has_data));
         } else {
             self.unmatched += 1;
-            found.push(None, Item::Gap(Some(1)));
+            found.push(None, Decoded::Gap(Some(1)));
         }
         Ok(true)
     }

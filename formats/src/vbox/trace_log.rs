@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use iolog::{End, Error, ErrorKind, Extent, Flags, Header, OpKind, Result, Source, limits};
 
 use super::status_of;
-use crate::assembly::{Assembly, Decoder, Found, Item, Request};
+use crate::assembly::{Assembly, Decoded, Decoder, Found, Request};
 use crate::bytes::{Bytes, Fields};
 use crate::input::Input;
 
@@ -13,8 +13,8 @@ pub(crate) const MAGIC: &[u8] = b"GOLECART";
 const HEADER_BYTES: usize = 64;
 const DESCRIPTOR_BYTES: usize = 32;
 const EVENT_BYTES: usize = 64;
-const MOST_RECORD_BYTES: u64 = 1 << 20;
-const MOST_DESCRIPTORS: u64 = 1 << 12;
+const MAX_RECORD_BYTES: u64 = 1 << 20;
+const MAX_DESCRIPTORS: u64 = 1 << 12;
 
 #[derive(Clone, Copy, Default)]
 enum Meaning {
@@ -84,7 +84,7 @@ pub(crate) fn open(input: Input) -> Result<Box<dyn Source + Send>> {
 impl Importer {
     /// The next bytes, unless the log ends first.
     fn peek(&mut self, count: u64) -> Result<Option<Fields<'_>>> {
-        limits::check(count, MOST_RECORD_BYTES, "bytes in one record")?;
+        limits::check(count, MAX_RECORD_BYTES, "bytes in one record")?;
         let is_there = self.bytes.has(count as usize)?;
         Ok(is_there
             .then(|| Fields { bytes: self.bytes.unread(), is_big_endian: self.is_big_endian }))
@@ -138,7 +138,7 @@ impl Importer {
             // What follows raw data of varying size has no fixed place.
             place = place.filter(|_| width > 0).and_then(|place| place.checked_add(width));
         }
-        limits::check(self.descriptors.len() as u64, MOST_DESCRIPTORS, "kinds of event")?;
+        limits::check(self.descriptors.len() as u64, MAX_DESCRIPTORS, "kinds of event")?;
         self.descriptors.insert(id, descriptor);
         self.bytes.pass(at as usize);
         Ok(true)
@@ -172,15 +172,14 @@ impl Importer {
                 }
                 self.last_id += 1;
                 self.open.entry(group).or_default().push_back(self.last_id);
-                found.push(time_ns, Item::Start(self.last_id, request));
+                found.push(time_ns, Decoded::Start(self.last_id, request));
             }
             Meaning::Complete => {
                 let code = item(descriptor.status, "Status")? as i32;
                 let mut ids = self.open.remove(&group).unwrap_or_default();
                 match ids.pop_front() {
-                    Some(id) => {
-                        found.push(time_ns, Item::CompleteForeign(id, status_of(code), code, false))
-                    }
+                    Some(id) => found
+                        .push(time_ns, Decoded::CompleteForeign(id, status_of(code), code, false)),
                     None => self.unmatched += 1,
                 }
                 self.open.extend((!ids.is_empty()).then_some((group, ids)));

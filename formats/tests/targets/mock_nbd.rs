@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
 use iolog::{Disk, Extent, Flags, MemDisk};
-use iolog_formats::internal::nbd_wire::export_flag::*;
-use iolog_formats::internal::nbd_wire::*;
+use iolog_formats::nbd_wire::export_flag::*;
+use iolog_formats::nbd_wire::*;
 
 pub(crate) const SIZE_BYTES: u64 = 2 << 20;
 pub(crate) const ALL_FEATURES: u16 = SEND_FLUSH | SEND_FUA | SEND_TRIM | SEND_WRITE_ZEROES;
@@ -35,7 +35,7 @@ pub(crate) fn listen<T: Send + 'static>(
 
 impl<S: Read + Write> Peer<S> {
     pub(crate) fn new(stream: S) -> Self {
-        let sizes = BlockSizes { least_bytes: 512, preferred_bytes: 512, most_bytes: 32 << 20 };
+        let sizes = BlockSizes { min_bytes: 512, preferred_bytes: 512, max_bytes: 32 << 20 };
         Self { stream, disk: MemDisk::new(SIZE_BYTES), flags: 0, sizes }
     }
 
@@ -54,11 +54,11 @@ impl<S: Read + Write> Peer<S> {
         OptionRequest::read(&mut self.stream).unwrap()
     }
 
-    pub(crate) fn offer(&mut self, flags: u16, least_bytes: u32, most_bytes: u32) {
+    pub(crate) fn offer(&mut self, flags: u16, min_bytes: u32, max_bytes: u32) {
         let query: ExportQuery = decode(&self.greet(3).data).unwrap();
         assert_eq!(query, ExportQuery { name: b"disk".into(), infos: vec![info::BLOCK_SIZE] });
         self.flags = flags | HAS_FLAGS;
-        self.sizes = BlockSizes { least_bytes, preferred_bytes: 4096, most_bytes };
+        self.sizes = BlockSizes { min_bytes, preferred_bytes: 4096, max_bytes };
         let export = Export { size_bytes: SIZE_BYTES, flags: self.flags };
         self.reply(reply::INFO, b"\0\x63of an unknown type".into());
         self.reply(reply::INFO, [bytes_of(&info::BLOCK_SIZE), bytes_of(&self.sizes)].concat());
@@ -71,7 +71,7 @@ impl<S: Read + Write> Peer<S> {
         let request = Request::read(&mut self.stream).unwrap();
         let extent = Extent::new(request.offset_bytes, request.length_bytes.into());
         assert_eq!(
-            (extent.offset_bytes | extent.length_bytes) % u64::from(self.sizes.least_bytes),
+            (extent.offset_bytes | extent.length_bytes) % u64::from(self.sizes.min_bytes),
             0
         );
         assert_eq!(extent.is_empty(), matches!(request.command, command::DISC | command::FLUSH));
@@ -80,7 +80,7 @@ impl<S: Read + Write> Peer<S> {
         let mut answer = bytes_of(&SimpleReply { error: 0, cookie: request.cookie });
         let mut data = vec![0; request.length_bytes as usize];
         match request.command {
-            command::READ | command::WRITE if request.length_bytes > self.sizes.most_bytes => {
+            command::READ | command::WRITE if request.length_bytes > self.sizes.max_bytes => {
                 panic!("{request:?} is too long")
             }
             command::READ => {

@@ -7,12 +7,10 @@ use std::time::Duration;
 
 use iolog::{Disk, Errno, Extent, Flags, MemDisk};
 use iolog_formats::Image;
-use iolog_formats::internal::nbd_wire::command::{FLUSH, READ, TRIM, WRITE, WRITE_ZEROES};
-use iolog_formats::internal::nbd_wire::command_flag::{FUA, NO_HOLE};
-use iolog_formats::internal::nbd_wire::export_flag::{READ_ONLY, SEND_FLUSH, SEND_TRIM};
-use iolog_formats::internal::nbd_wire::{
-    self as wire, Export, Field, OptionRequest, SimpleReply, reply,
-};
+use iolog_formats::nbd_wire::command::{FLUSH, READ, TRIM, WRITE, WRITE_ZEROES};
+use iolog_formats::nbd_wire::command_flag::{FUA, NO_HOLE};
+use iolog_formats::nbd_wire::export_flag::{READ_ONLY, SEND_FLUSH, SEND_TRIM};
+use iolog_formats::nbd_wire::{self as wire, Export, Field, OptionRequest, SimpleReply, reply};
 
 use crate::mock_nbd::{ALL_FEATURES, Peer, SIZE_BYTES, listen};
 use crate::workload::{self, assert_same, contents};
@@ -28,9 +26,9 @@ fn many_threads_get_the_right_bytes_whatever_is_offered() {
         (SEND_FLUSH, 512, 65536),
         (0, 1, 4096),
     ];
-    for (seed, (flags, least_bytes, most_bytes)) in (0..).zip(offers) {
+    for (seed, (flags, min_bytes, max_bytes)) in (0..).zip(offers) {
         let (uri, server) = listen(move |mut peer| {
-            peer.offer(flags, least_bytes, most_bytes);
+            peer.offer(flags, min_bytes, max_bytes);
             peer.serve();
             peer.disk
         });

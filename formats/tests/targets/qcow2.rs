@@ -175,14 +175,14 @@ fn files_outside_the_folder_need_permission() {
         [("../outside", "raw"), (absolute, "raw"), ("link", "raw"), ("middle", "qcow2")]
     {
         overlay(path, backing, format);
-        assert_refused(path, "--allow-backing");
+        assert_refused(path, "outside the image");
         let image = Image::options().allow_any_backing(true).open(path).unwrap();
         assert_eq!(contents(&image, Extent::new(0, 2)), b"x\0");
     }
     build(path, |builder| {
         builder.data_file(path.with_file_name("link").display().to_string(), new_file(outside))
     });
-    assert_refused(path, "--allow-backing");
+    assert_refused(path, "outside the image");
 }
 
 #[test]

@@ -5,38 +5,34 @@ use std::io::{self, Write};
 use clap::Args;
 use iolog::{Extent, Result};
 use iolog_analysis::{Blame, Outcome, Touch};
-use iolog_formats::internal::{Plain, write_json};
+use iolog_formats::Escaped;
 
-use super::{Status, analyse};
-use crate::args::{LogArgs, WindowArgs};
+use crate::args::QueryArgs;
+use crate::status::Status;
 use crate::{console, units};
 
 /// The rest of a stack is left to --json.
-const MOST_CALLERS: usize = 6;
+const MAX_CALLERS: usize = 6;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    window: WindowArgs,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    log: LogArgs,
+    query: QueryArgs,
     /// The bytes to ask about; one byte without a length
     #[arg(value_name = "OFFSET[+LENGTH]", value_parser = units::parse_range)]
     range: Extent,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let (window, range) = (arguments.window.window(), arguments.range);
-    let blame = analyse(&mut arguments.log.open()?, |trace| Blame::of(trace, window, range))?;
+    let (window, range) = (arguments.query.window.window(), arguments.range);
+    let blame = console::analyse(&mut arguments.query.log.open()?, |trace| {
+        Blame::of(trace, window, range)
+    })?;
     if blame.gaps > 0 {
         console::tell("warning", "the log lost events, which may have touched these bytes too");
     }
-    console::report(|out| match arguments.json {
-        true => write_json(out, &blame),
-        false if blame.history.is_empty() => writeln!(out, "no request touches {range}"),
+    console::answer(arguments.query.json, &blame, |out| match blame.history.is_empty() {
+        true => writeln!(out, "no request touches {range}"),
         false => blame
             .history
             .iter()
@@ -47,11 +43,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
 
 fn print_callers(out: &mut dyn Write, touch: &Touch) -> io::Result<()> {
     let callers = touch.request.stack.iter().flat_map(|stack| stack.callers());
-    callers.take(MOST_CALLERS).try_for_each(|call| writeln!(out, "    from {}", Plain(call)))
+    callers.take(MAX_CALLERS).try_for_each(|call| writeln!(out, "    from {}", Escaped(call)))
 }
 
 fn print(out: &mut dyn Write, touch: &Touch) -> io::Result<()> {
-    write!(out, "{}: ", Plain(&touch.request))?;
+    write!(out, "{}: ", Escaped(&touch.request))?;
     match (touch.status, &touch.error) {
         (_, Some(error)) => write!(out, "failed with {error}")?,
         (Outcome::Ok, _) => write!(out, "ok")?,

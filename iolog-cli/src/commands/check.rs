@@ -4,12 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use iolog::{End, Error, Result};
-use iolog_formats::internal::write_json;
-use serde_json::json;
 
-use super::{Status, end_name};
 use crate::args::LogArgs;
 use crate::console::{self, Bar, row};
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -33,7 +31,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     }
     let mut bar = None;
     let watch = |progress| bar = Some(Bar::reading(progress));
-    let health = iolog_formats::internal::check(
+    let health = iolog_formats::check(
         &arguments.log.log,
         &arguments.log.options(),
         repair.map(|out| (out, arguments.force)),
@@ -42,18 +40,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     drop(bar);
     let health = health?;
     console::warn_all(&health.warnings);
-    let damage: Vec<_> = health.damage.iter().map(Error::to_string).collect();
-    console::report(|out| {
-        if arguments.json {
-            let (format, end) = (health.format.name(), end_name(health.end));
-            return write_json(
-                out,
-                &json!({
-                    "sound": health.is_sound(), "format": format, "events": health.events, "gaps": health.gaps,
-                    "end": end, "damage": damage, "doubts": health.doubts,
-                }),
-            );
-        }
+    let damage = &health.damage;
+    console::answer(arguments.json, &health.to_json(), |out| {
         row(out, "format", health.format)?;
         row(out, "whole events", health.events)?;
         row(out, "gaps", health.gaps)?;

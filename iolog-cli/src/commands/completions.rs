@@ -4,8 +4,8 @@ use clap::Args;
 use clap_complete::{Generator, Shell};
 use iolog::Result;
 
-use super::Status;
 use crate::console;
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -13,8 +13,8 @@ pub(crate) struct Arguments {
     shell: Shell,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let mut command = crate::command().bin_name("iolog");
+pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<Status> {
+    let mut command = definition.bin_name("iolog");
     command.build();
     // Made in memory, because some generators panic if a write fails.
     let mut script = Vec::new();

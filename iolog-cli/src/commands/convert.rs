@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use iolog::{Compression, Error, Payload, Result, Source};
-use iolog_formats::internal::OutputFile;
-use iolog_formats::{Conversion, Format};
+use iolog_formats::{Conversion, Format, OutputFile};
 
-use super::Status;
 use crate::args::{LogArgs, WindowArgs, one_of, parse_block_size};
 use crate::console::{self, Bar};
 use crate::fuzzing::{self, AnyFormat};
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -77,7 +76,7 @@ pub(super) fn write_out(
     out: &Path,
     format: Option<Format>,
     force: bool,
-) -> Result<Vec<String>> {
+) -> Result<Vec<iolog::Warning>> {
     let format = Format::for_output(out, format)?;
     if out == "-" && !format.is_text() && std::io::stdout().is_terminal() {
         return Err(Error::refused(format_args!(
@@ -85,7 +84,7 @@ pub(super) fn write_out(
         )));
     }
     let mut file = None;
-    let warnings = conversion.run(source, |header| match out == "-" {
+    let warnings = conversion.run_typed(source, |header| match out == "-" {
         true => format.writer(console::stdout(), header),
         false => format.writer(file.insert(OutputFile::create(out, force, header)?), header),
     })?;

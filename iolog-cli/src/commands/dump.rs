@@ -7,21 +7,17 @@ use iolog::{Extent, OpKind, Result};
 use iolog_analysis::Filter;
 use iolog_formats::{Conversion, Format};
 
-use super::Status;
-use crate::args::{LogArgs, WindowArgs, one_of};
+use crate::args::{QueryArgs, one_of};
 use crate::console;
 use crate::listing::Listing;
+use crate::status::Status;
 use crate::units::{parse_duration, parse_range};
 
 #[derive(Args)]
+#[command(mut_arg("json", |json| json.help("Print JSON Lines, which lose nothing and can be read as a log")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    window: WindowArgs,
-    /// Print JSON Lines, which lose nothing and can be read as a log
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    log: LogArgs,
+    query: QueryArgs,
     /// Only these operations, such as write,flush
     #[arg(long, value_name = "OPS", value_parser = one_of::<OpKind>(OpKind::NAMES), value_delimiter = ',', help_heading = "Filters")]
     op: Vec<OpKind>,
@@ -50,13 +46,15 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         .process(arguments.process.clone())
         .failed(arguments.failed)
         .slower_than(arguments.slower_than);
-    let mut trace = arguments.log.open_with(&arguments.log.options().spool(filter.needs_scan()))?;
+    let mut trace =
+        arguments.query.log.open_with(&arguments.query.log.options().spool(filter.needs_scan()))?;
     if filter.needs_scan() {
-        filter = filter.scan(&mut trace, arguments.window.window())?;
-        trace = if trace.can_reopen() { trace.reopen()? } else { arguments.log.open()? };
+        filter = filter.scan(&mut trace, arguments.query.window.window())?;
+        trace = if trace.can_reopen() { trace.reopen()? } else { arguments.query.log.open()? };
     }
-    let conversion = Conversion::default().window(arguments.window.window()).ending_strictly();
-    let warnings = conversion.run(&mut trace, |header| match arguments.json {
+    let conversion =
+        Conversion::default().window(arguments.query.window.window()).ending_strictly();
+    let warnings = conversion.run_typed(&mut trace, |header| match arguments.query.json {
         true => filter.before(Format::Jsonl.writer(console::stdout(), header)?, header),
         false => filter.before(Box::new(Listing::new(console::stdout())), header),
     })?;

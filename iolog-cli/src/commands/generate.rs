@@ -9,11 +9,11 @@ use iolog::{Compression, OpKind, Payload, Result};
 use iolog_formats::{Conversion, Format};
 use iolog_replay::{Offsets, Recipe};
 
-use super::Status;
 use super::convert::write_out;
 use crate::args::one_of;
 use crate::console::{self, Bar};
 use crate::fuzzing;
+use crate::status::Status;
 use crate::units::{parse_duration, parse_size};
 
 #[derive(Args)]

@@ -4,13 +4,11 @@ use std::io::{self, Write};
 
 use clap::Args;
 use iolog::{Header, OpKind, Result, Source};
-use iolog_formats::Format;
-use iolog_formats::internal::{Inventory, write_json};
-use serde_json::{Value, json};
+use iolog_formats::{Format, Inventory};
 
-use super::{Status, end_name};
 use crate::args::LogArgs;
-use crate::console::{self, Bar, row};
+use crate::console::{self, row};
+use crate::status::Status;
 use crate::units;
 
 /// The text shows no more marks than this.
@@ -27,54 +25,12 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let mut trace = arguments.log.open()?;
-    let bar = Bar::reading(trace.progress());
-    let inventory = Inventory::take(&mut trace)?;
-    drop(bar);
-    console::warn_all(&trace.take_warnings());
-    console::report(|out| match arguments.json {
-        true => write_json(out, &as_json(trace.format(), trace.header(), &inventory)),
-        false => print(out, trace.format(), trace.header(), &inventory),
+    let inventory = console::analyse(&mut trace, |trace| Inventory::take(trace))?;
+    let (format, header) = (trace.format(), trace.header());
+    console::answer(arguments.json, &inventory.to_json(format, header), |out| {
+        print(out, format, header, &inventory)
     })?;
     Ok(Status::Done)
-}
-
-fn duration_ns(inventory: &Inventory) -> Option<u64> {
-    inventory.times_ns.map(|(earliest, latest)| latest - earliest)
-}
-
-fn as_json(format: Format, header: &Header, inventory: &Inventory) -> Value {
-    let requests = OpKind::ALL.map(|kind| (kind.name(), inventory.requests(kind)));
-    let requests = requests
-        .map(|(name, amount)| (name, json!({"count": amount.count, "bytes": amount.bytes})));
-    let marks =
-        inventory.first_marks.iter().map(|(event, name)| json!({"event": event, "name": name}));
-    json!({
-        "format": format.name(),
-        "ordering": header.ordering.name(),
-        "mode": header.mode.map(iolog::Mode::name),
-        "read_payload": header.read_payload.name(),
-        "write_payload": header.write_payload.name(),
-        "digest_block": header.digest_block.size_bytes(),
-        "compression": header.compression.name(),
-        "disk_size": header.disk_size_bytes,
-        "sector_size": header.sector_size_bytes,
-        "start_unix_ns": header.start_unix_ns,
-        "cut": header.cut,
-        "metadata": header.metadata,
-        "events": inventory.events,
-        "duration_ns": duration_ns(inventory),
-        "requests": Value::from_iter(requests),
-        "failed": inventory.failed,
-        "unfinished": inventory.unfinished,
-        "writes_with_data": inventory.writes_with_data,
-        "reads_with_payload": inventory.reads_with_payload,
-        "highest_byte": inventory.highest_byte,
-        "gaps": inventory.gaps,
-        "doubts": inventory.doubts,
-        "mark_count": inventory.marks,
-        "marks": Value::from_iter(marks),
-        "end": end_name(inventory.end),
-    })
 }
 
 fn print(
@@ -104,7 +60,7 @@ fn print(
     row(out, "highest byte", size(inventory.highest_byte))?;
     row(out, "sector size", or_unknown(header.sector_size_bytes.map(|bytes| bytes.to_string())))?;
     row(out, "started", or_unknown(header.start_unix_ns.map(units::date)))?;
-    row(out, "duration", or_unknown(duration_ns(inventory).map(units::time)))?;
+    row(out, "duration", or_unknown(inventory.duration_ns().map(units::time)))?;
     header
         .metadata
         .iter()
@@ -138,5 +94,5 @@ fn print(
     if inventory.marks > MARKS_SHOWN as u64 {
         row(out, "", "and more, which iolog dump lists")?;
     }
-    row(out, "end", end_name(inventory.end).replace('_', " "))
+    row(out, "end", inventory.end.map_or("unknown", iolog::End::name).replace('_', " "))
 }

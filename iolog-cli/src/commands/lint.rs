@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use iolog::internal::caution_about_flushes;
 use iolog::{Result, Source};
 use iolog_analysis::{FindingKind, Lint};
-use iolog_formats::internal::{Plain, write_json};
+use iolog_formats::Escaped;
 
-use super::{Status, analyse};
-use crate::args::{LogArgs, WindowArgs};
+use crate::args::QueryArgs;
 use crate::console::{self, row};
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -18,33 +17,28 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N")]
     max_findings: Option<usize>,
     #[command(flatten)]
-    window: WindowArgs,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    log: LogArgs,
+    query: QueryArgs,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let most_each = arguments.max_findings.unwrap_or(if arguments.json { 1000 } else { 20 });
-    let window = arguments.window.window();
-    let mut trace = arguments.log.open()?;
-    let lint = analyse(&mut trace, |trace| Lint::of(trace, window, most_each))?;
+    let max_each = arguments.max_findings.unwrap_or(if arguments.query.json { 1000 } else { 20 });
+    let window = arguments.query.window.window();
+    let mut trace = arguments.query.log.open()?;
+    let lint = console::analyse(&mut trace, |trace| Lint::of(trace, window, max_each))?;
     if lint
         .counts
         .iter()
         .any(|sort| matches!(sort.kind, FindingKind::NeverFlushed | FindingKind::FlushMissesWrite))
     {
-        console::warn_all(caution_about_flushes(trace.header()).as_slice());
+        console::warn_all(trace.header().caution_about_flushes().as_slice());
     }
-    console::report(|out| if arguments.json { write_json(out, &lint) } else { print(out, &lint) })?;
+    console::answer(arguments.query.json, &lint, |out| print(out, &lint))?;
     Ok(Status::finding_if(lint.errors > 0))
 }
 
 fn print(out: &mut dyn Write, lint: &Lint) -> io::Result<()> {
     for finding in &lint.findings {
-        writeln!(out, "{}: {}: {}", finding.severity, finding.kind, Plain(&finding.message))?;
+        writeln!(out, "{}: {}: {}", finding.severity, finding.kind, Escaped(&finding.message))?;
     }
     row(out, "errors", lint.errors)?;
     row(out, "warnings", lint.warnings)?;

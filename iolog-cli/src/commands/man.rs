@@ -7,7 +7,7 @@ use clap::{Args, ValueHint};
 use clap_mangen::Man;
 use iolog::{Error, Result};
 
-use super::Status;
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -16,14 +16,14 @@ pub(crate) struct Arguments {
     folder: PathBuf,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<Status> {
     let folder = &arguments.folder;
-    write_pages(folder).map_err(|error| Error::from(error).at(folder.display()))?;
+    write_pages(folder, definition).map_err(|error| Error::from(error).at(folder.display()))?;
     Ok(Status::Done)
 }
 
-fn write_pages(folder: &Path) -> io::Result<()> {
-    let mut program = crate::command().disable_help_subcommand(true);
+fn write_pages(folder: &Path, definition: clap::Command) -> io::Result<()> {
+    let mut program = definition.disable_help_subcommand(true);
     program.build();
     std::fs::create_dir_all(folder)?;
     for command in program.get_subcommands().chain([&program]) {

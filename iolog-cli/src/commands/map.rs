@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use clap::Args;
 use iolog::{Header, Result};
 use iolog_analysis::{DiskMap, State};
-use iolog_formats::internal::{OutputFile, write_json};
+use iolog_formats::{OutputFile, write_json};
 use serde_json::{Value, json};
 
-use super::{Status, analyse};
-use crate::args::{LogArgs, WindowArgs};
+use crate::args::QueryArgs;
 use crate::console::{self, row};
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -25,22 +25,18 @@ pub(crate) struct Arguments {
     #[arg(long, requires = "output")]
     force: bool,
     #[command(flatten)]
-    window: WindowArgs,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    log: LogArgs,
+    query: QueryArgs,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let mut trace = arguments.log.open()?;
+    let mut trace = arguments.query.log.open()?;
     let file = arguments.output.as_deref().map(|path| {
         trace.refuse_as_output(path)?;
         OutputFile::create(path, arguments.force, &Header::default())
     });
     let file = file.transpose()?;
-    let map = analyse(&mut trace, |trace| DiskMap::of(trace, arguments.window.window()))?;
+    let map =
+        console::analyse(&mut trace, |trace| DiskMap::of(trace, arguments.query.window.window()))?;
     if !map.complete {
         console::tell("warning", "the log lacks events, so more may have changed than is listed");
     }
@@ -49,7 +45,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         map.save(&mut file)?;
         file.keep()?;
     }
-    console::report(|out| match (only_count, arguments.json) {
+    console::report(|out| match (only_count, arguments.query.json) {
         (true, true) => write_json(out, &count_as_json(&map)),
         (true, false) => print_count(out, &map),
         (false, true) => write_json(out, &map),

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use iolog::{Error, Result};
-use iolog_capture::internal::CONTROL_VARIABLE;
+use iolog_capture::CONTROL_VARIABLE;
 
-use super::Status;
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -25,5 +25,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             "this is not inside a recorded command; name the recorder's socket with --control",
         )
     })?;
-    iolog_capture::internal::send_mark(&control, &arguments.name).map(|()| Status::Done)
+    iolog_capture::send_mark(&control, &arguments.name).map(|()| Status::Done)
 }

@@ -10,13 +10,12 @@ use iolog::{
     Compression, Error, ExitStatus, FileDisk, Logger, LoggerBuilder, Mode, Payload, RegisterMask,
     Result, WhenFull,
 };
-use iolog_capture::internal::{FrontEnd, Notice, Recorder, TraceOptions};
-use iolog_formats::internal::OutputFile;
-use iolog_formats::{Image, Trace};
-use iolog_replay::internal::Baseline;
+use iolog_capture::{FrontEnd, Notice, Recorder, TracerOptions};
+use iolog_formats::{Image, OutputFile, Trace};
+use iolog_replay::Baseline;
 
-use super::Status;
 use crate::args::{ImageArgs, one_of};
+use crate::status::Status;
 use crate::template::CommandArgs;
 use crate::units::parse_size;
 use crate::{console, signals};
@@ -142,11 +141,11 @@ impl Arguments {
     fn front_end(&self) -> FrontEnd {
         if self.is_traced() {
             let usual = self.sample.contains(&Sample::Regs).then_some(RegisterMask::GENERAL);
-            let options = TraceOptions::new(&self.image.image)
+            let options = TracerOptions::new(&self.image.image)
                 .attach(self.pid)
                 .stacks(self.sample.contains(&Sample::Stack))
                 .registers(self.regs.or(usual).unwrap_or_default());
-            return FrontEnd::Trace(options);
+            return FrontEnd::Tracer(options);
         }
         match (self.socket.clone(), self.listen, self.mount.clone()) {
             (Some(path), ..) => FrontEnd::Socket(path),
@@ -192,8 +191,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let outputs = || [Some(log), arguments.save_base.as_ref()].into_iter().flatten();
     outputs().try_for_each(|output| OutputFile::check_name(output, arguments.force, image_name))?;
     let pid = arguments.pid;
-    let hear = move |notice: Notice<'_>| tell(&notice, has_command, pid);
-    let mut recorder = Recorder::new(arguments.front_end(), arguments.control.as_deref(), hear)?
+    let notify = move |notice: Notice<'_>| tell(&notice, has_command, pid);
+    let mut recorder = Recorder::new(arguments.front_end(), arguments.control.as_deref(), notify)?
         .read_only(arguments.read_only);
 
     let image =
@@ -252,7 +251,7 @@ fn tell(notice: &Notice<'_>, has_command: bool, pid: Option<u32>) {
         Notice::Ended(exit) => console::tell("ended", exit),
         Notice::Detached => console::tell("detached", "the process runs on"),
         Notice::Saved(path) => console::tell("saved", path.display()),
-        Notice::Warning(warning) => console::tell("warning", warning),
+        Notice::Warning(warning) => console::warn_all(std::slice::from_ref(warning)),
         Notice::LogFailed(error) => console::tell(
             "error",
             format_args!("{error}; the program runs on, but the log is incomplete"),

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 use iolog::{Header, Result};
 use iolog_analysis::Report;
-use iolog_formats::internal::{OutputFile, write_json};
+use iolog_formats::{OutputFile, write_json};
 use serde_json::json;
 
-use super::{Status, analyse};
-use crate::args::{LogArgs, WindowArgs};
+use crate::args::QueryArgs;
 use crate::console;
+use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -21,20 +21,15 @@ pub(crate) struct Arguments {
     #[arg(long, requires = "output")]
     force: bool,
     #[command(flatten)]
-    window: WindowArgs,
-    /// Print the page's data as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    log: LogArgs,
+    query: QueryArgs,
     /// A second log to compare with, such as a recording of the first one's replay
     other: Option<PathBuf>,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let mut traces = match &arguments.other {
-        Some(other) => Vec::from(arguments.log.open_beside(other)?),
-        None => vec![arguments.log.open()?],
+        Some(other) => Vec::from(arguments.query.log.open_beside(other)?),
+        None => vec![arguments.query.log.open()?],
     };
     let file = arguments.output.as_deref().map(|path| {
         traces.iter().try_for_each(|trace| trace.refuse_as_output(path))?;
@@ -43,14 +38,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let file = file.transpose()?;
     let reports = traces.iter_mut().map(|trace| {
         let name = trace.name().to_owned();
-        analyse(trace, |trace| Report::of(trace, arguments.window.window(), &name))
+        console::analyse(trace, |trace| Report::of(trace, arguments.query.window.window(), &name))
     });
     let reports = reports.collect::<Result<Vec<_>>>()?;
     if let Some(mut file) = file {
         reports[0].write_html(reports.get(1), &mut file)?;
         file.keep()?;
     }
-    if arguments.json {
+    if arguments.query.json {
         console::report(|out| write_json(out, &json!({"logs": reports})))?;
     }
     Ok(Status::Done)

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use clap::Args;
 use iolog::{Error, Reader, Result, Source};
-use iolog_formats::internal::{OutputFile, write_json};
-use iolog_formats::{Conversion, Format};
+use iolog_formats::{Conversion, Format, OutputFile};
 use iolog_replay::{Shrinker, Shrunk};
 use serde_json::json;
 
-use super::Status;
 use crate::args::LogArgs;
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
+use crate::status::Status;
 use crate::template::CommandArgs;
 use crate::units::parse_duration;
 
@@ -65,24 +64,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         arguments.must_print.as_deref(),
     );
     drop(bar);
-    let Shrunk { log, original_requests, requests, tries, was_stopped, warnings, .. } = shrunk?;
+    let Shrunk { log, original_requests, requests, tries, was_stopped, typed_warnings, .. } =
+        shrunk?;
     let mut losses = Conversion::default()
-        .run(&mut Reader::new(&log[..])?, |header| format.writer(&mut output, header))?;
+        .run_typed(&mut Reader::new(&log[..])?, |header| format.writer(&mut output, header))?;
     output.keep()?;
     // The result has the input's doubts, which are told of once, with its name.
-    let told = trace.take_warnings();
-    losses.retain(|loss| !told.iter().any(|warning| warning.ends_with(loss)));
-    console::warn_all(&[told, warnings, losses].concat());
-    console::report(|out| match arguments.json {
-        true => write_json(
-            out,
-            &json!({"original_requests": original_requests, "requests": requests, "tries": tries, "stopped": was_stopped}),
-        ),
-        false => writeln!(
+    losses.retain(|loss| loss.kind() != iolog::WarningKind::Doubt);
+    console::warn_all(&[trace.take_typed_warnings(), typed_warnings, losses].concat());
+    let counts = json!({"original_requests": original_requests, "requests": requests, "tries": tries, "stopped": was_stopped});
+    console::answer(arguments.json, &counts, |out| {
+        writeln!(
             out,
             "{requests} of {original_requests} requests are left after {tries} tries{}",
             if was_stopped { ", when it was stopped" } else { "" }
-        ),
+        )
     })?;
     Ok(interrupt.exit_code().filter(|_| was_stopped).map_or(Status::Done, Status::Code))
 }

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use clap::Args;
 use iolog::{OpKind, Result};
 use iolog_analysis::{Distribution, GroupBy, Operation, Operations, Stats};
-use iolog_formats::internal::{Plain, write_json};
+use iolog_formats::Escaped;
 
-use super::{Status, analyse};
-use crate::args::{LogArgs, WindowArgs, one_of};
+use crate::args::{QueryArgs, one_of};
 use crate::console::{self, row};
+use crate::status::Status;
 use crate::units::{bytes, time};
 
 #[derive(Args)]
@@ -18,21 +18,14 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "WHAT", value_parser = one_of::<GroupBy>(GroupBy::NAMES))]
     by: Option<GroupBy>,
     #[command(flatten)]
-    window: WindowArgs,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    log: LogArgs,
+    query: QueryArgs,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Status> {
-    let (window, by) = (arguments.window.window(), arguments.by);
-    let stats = analyse(&mut arguments.log.open()?, |trace| Stats::of(trace, window, by))?;
-    console::report(|out| match arguments.json {
-        true => write_json(out, &stats),
-        false => print(out, &stats, by),
-    })?;
+    let (window, by) = (arguments.query.window.window(), arguments.by);
+    let stats =
+        console::analyse(&mut arguments.query.log.open()?, |trace| Stats::of(trace, window, by))?;
+    console::answer(arguments.query.json, &stats, |out| print(out, &stats, by))?;
     Ok(Status::Done)
 }
 
@@ -73,7 +66,7 @@ fn print(out: &mut dyn Write, stats: &Stats, by: Option<GroupBy>) -> io::Result<
         row(out, label, format_args!("{:>9}  {}", time(slow.latency_ns), slow.request))?;
     }
     for group in &stats.groups {
-        let name = Plain(group.name.as_deref().unwrap_or("(none)"));
+        let name = Escaped(group.name.as_deref().unwrap_or("(none)"));
         writeln!(out, "\n{} {name}", known(by))?;
         print_operations(out, &group.requests)?;
     }

@@ -3,14 +3,11 @@
 use clap::Args;
 use iolog::{Point, Result};
 use iolog_formats::Trace;
-use iolog_formats::internal::write_json;
 use iolog_replay::StaleBlocks;
-use serde_json::{Value, json};
 
-use super::Status;
-use super::replay::summary::difference_json;
 use crate::args::{ImageArgs, LogArgs};
 use crate::console::{self, Bar};
+use crate::status::Status;
 use crate::units;
 
 #[derive(Args)]
@@ -34,20 +31,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     let found = iolog_replay::verify(trace, Trace::reopen, &image, arguments.until.clone())?;
     drop(bar);
     image.close()?;
-    console::warn_all(&found.warnings);
+    console::warn_all(&found.typed_warnings);
     let differing_bytes = found.differing_bytes();
-    console::report(|out| {
-        if arguments.json {
-            return write_json(
-                out,
-                &json!({
-                    "judged_bytes": found.judged_bytes,
-                    "unjudged_bytes": found.unjudged_bytes,
-                    "differing_bytes": differing_bytes,
-                    "differences": Value::from_iter(found.stale.iter().map(as_json)),
-                }),
-            );
-        }
+    console::answer(arguments.json, &found.to_json(), |out| {
         for StaleBlocks { extent, id, event_number, op, written, difference, .. } in &found.stale {
             writeln!(
                 out,
@@ -66,16 +52,4 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         })
     })?;
     Ok(Status::finding_if(!found.stale.is_empty()))
-}
-
-fn as_json(stale: &StaleBlocks) -> Value {
-    json!({
-        "offset": stale.extent.offset_bytes,
-        "length": stale.extent.length_bytes,
-        "id": stale.id,
-        "event": stale.event_number,
-        "time_ns": stale.time_ns,
-        "op": stale.op.name(),
-        "difference": difference_json(&stale.difference),
-    })
 }

@@ -5,7 +5,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Disk, ZEROS_BYTES, extent_of, sys};
+use super::{Capabilities, Disk, ZEROS_BYTES, extent_of, sys};
 use crate::{Error, Extent, Flags, Result};
 
 /// How to open a [`FileDisk`].
@@ -19,28 +19,19 @@ pub struct FileOptions {
 }
 
 impl FileOptions {
-    /// Opens it for reading alone.
-    pub fn read_only(self, read_only: bool) -> Self {
-        Self { read_only, ..self }
-    }
-
-    /// Refuses a disk that is mounted or locked, and keeps others out while it is open.
-    ///
-    /// It tests and holds both `flock` and the byte locks that QEMU uses, which ignore each other.
-    /// A disk that is opened read-only takes no locks.
-    pub fn exclusive(self, exclusive: bool) -> Self {
-        Self { exclusive, ..self }
-    }
-
-    /// Goes past the page cache. The buffer, offset and length of a write must then be multiples of
-    /// [`FileDisk::alignment_bytes`], and a read for which they are not is slower. Linux only.
-    pub fn direct(self, direct: bool) -> Self {
-        Self { direct, ..self }
-    }
-
-    /// Lets only its owner read a file that [`create`](Self::create) makes.
-    pub fn private(self, private: bool) -> Self {
-        Self { private, ..self }
+    crate::setters! {
+        /// Opens it for reading alone.
+        read_only: bool,
+        /// Refuses a disk that is mounted or locked, and keeps others out while it is open.
+        ///
+        /// It tests and holds both `flock` and the byte locks that QEMU uses, which ignore each other.
+        /// A disk that is opened read-only takes no locks.
+        exclusive: bool,
+        /// Goes past the page cache. The buffer, offset and length of a write must then be multiples of
+        /// [`FileDisk::alignment_bytes`], and a read for which they are not is slower. Linux only.
+        direct: bool,
+        /// Lets only its owner read a file that [`create`](Self::create) makes.
+        private: bool,
     }
 
     /// Opens an existing file or block device.
@@ -169,6 +160,18 @@ impl FileDisk {
     /// What reads and writes must be multiples of: 1 unless it was opened for direct I/O.
     pub fn alignment_bytes(&self) -> u32 {
         self.alignment_bytes
+    }
+
+    /// What it can do, which for a block device is less.
+    pub fn capabilities(&self) -> Capabilities {
+        let (is_regular, alignment_bytes) =
+            (self.sector_size_bytes.is_none(), self.alignment_bytes);
+        Capabilities {
+            can_resize: is_regular,
+            discard_zeroes: is_regular,
+            alignment_bytes,
+            ..Capabilities::default()
+        }
     }
 
     /// Zeroes `extent` with `shortcut` where that works, and with plain writes elsewhere.

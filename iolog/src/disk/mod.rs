@@ -17,7 +17,8 @@ pub use file_cursor::FileCursor;
 pub use logged::Logged;
 pub use mem::MemDisk;
 pub use stream::StreamDisk;
-pub(crate) use sys::{create_holding, file_number, is_stream, keep_private};
+pub(crate) use sys::{file_number, open_unnamed};
+pub use sys::{give_name, is_stream, keep_private, share_blocks};
 
 use crate::{Extent, Flags};
 
@@ -57,44 +58,68 @@ pub trait Disk: Send + Sync {
     }
 }
 
-macro_rules! forward_disk {
-    ($($pointer:ty),+) => {$(
-        impl<D: Disk + ?Sized> Disk for $pointer {
-            fn size_bytes(&self) -> u64 {
-                (**self).size_bytes()
-            }
-
-            fn read_at(&self, offset_bytes: u64, buffer: &mut [u8], flags: Flags) -> io::Result<()> {
-                (**self).read_at(offset_bytes, buffer, flags)
-            }
-
-            fn write_at(&self, offset_bytes: u64, data: &[u8], flags: Flags) -> io::Result<()> {
-                (**self).write_at(offset_bytes, data, flags)
-            }
-
-            fn flush(&self, flags: Flags) -> io::Result<()> {
-                (**self).flush(flags)
-            }
-
-            fn discard(&self, ranges: &[Extent], flags: Flags) -> io::Result<()> {
-                (**self).discard(ranges, flags)
-            }
-
-            fn write_zeroes(&self, extent: Extent, may_unmap: bool, flags: Flags) -> io::Result<()> {
-                (**self).write_zeroes(extent, may_unmap, flags)
-            }
-
-            fn resize(&self, size_bytes: u64, flags: Flags) -> io::Result<()> {
-                (**self).resize(size_bytes, flags)
-            }
-
-            fn find_data(&self, extent: Extent) -> io::Result<Option<Extent>> {
-                (**self).find_data(extent)
-            }
-        }
-    )+};
+/// What cannot be learnt of a disk through [`Disk`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Whether its size can change.
+    pub can_resize: bool,
+    /// Whether discarded bytes are sure to read as zeros.
+    pub discard_zeroes: bool,
+    /// The power of two that offsets, lengths and buffers must be multiples of.
+    pub alignment_bytes: u32,
+    /// Whether a flush reaches it. If not, a flush succeeds and does nothing.
+    pub has_flush: bool,
+    /// Whether FUA reaches it. If not, a flush stands in.
+    pub has_fua: bool,
 }
-forward_disk!(&D, Box<D>, Arc<D>);
+
+impl Default for Capabilities {
+    /// Those of a disk that can do everything.
+    fn default() -> Self {
+        Self {
+            can_resize: true,
+            discard_zeroes: true,
+            alignment_bytes: 1,
+            has_flush: true,
+            has_fua: true,
+        }
+    }
+}
+
+/// The methods of [`Disk`] for a type that passes every request to `$disk`. It is shared by the
+/// iolog crates and not for others.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! forward_disk {
+    ($this:ident => $disk:expr) => {
+        $crate::forward_disk! { $this => $disk;
+            size_bytes() -> u64;
+            read_at(offset_bytes: u64, buffer: &mut [u8], flags: $crate::Flags) -> std::io::Result<()>;
+            write_at(offset_bytes: u64, data: &[u8], flags: $crate::Flags) -> std::io::Result<()>;
+            flush(flags: $crate::Flags) -> std::io::Result<()>;
+            discard(ranges: &[$crate::Extent], flags: $crate::Flags) -> std::io::Result<()>;
+            write_zeroes(extent: $crate::Extent, may_unmap: bool, flags: $crate::Flags) -> std::io::Result<()>;
+            resize(size_bytes: u64, flags: $crate::Flags) -> std::io::Result<()>;
+            find_data(extent: $crate::Extent) -> std::io::Result<Option<$crate::Extent>>;
+        }
+    };
+    ($this:ident => $disk:expr; $($method:ident($($name:ident: $type:ty),*) -> $result:ty;)+) => {
+        $(fn $method(&$this, $($name: $type),*) -> $result { $disk.$method($($name),*) })+
+    };
+}
+
+impl<D: Disk + ?Sized> Disk for &D {
+    forward_disk!(self => **self);
+}
+
+impl<D: Disk + ?Sized> Disk for Box<D> {
+    forward_disk!(self => **self);
+}
+
+impl<D: Disk + ?Sized> Disk for Arc<D> {
+    forward_disk!(self => **self);
+}
 
 /// Zeros are written in pieces of this size.
 const ZEROS_BYTES: u64 = 1 << 20;

@@ -1,12 +1,12 @@
 //! Creates the files that a logger writes, and makes them durable.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::native::FramesOut;
-use crate::{Error, Header, Payload, Result};
+use crate::{Error, Header, Result, files};
 
 #[derive(Debug)]
 pub(super) struct LogFile {
@@ -54,14 +54,20 @@ impl LogFile {
         }
         let mut options = OpenOptions::new();
         options.write(true);
-        if header.read_payload.max(header.write_payload) > Payload::None {
+        if header.has_payloads() {
             crate::disk::keep_private(&mut options);
         }
         // Where it can, it has its header before its name, so that no kill leaves it empty.
         let bytes = FramesOut::header_bytes(header)?;
-        let begun = is_regular.then(|| crate::disk::create_holding(&path, &bytes, options.clone()));
-        let file =
-            begun.flatten().map_or_else(|| options.create_new(is_regular).open(&path), Ok)?;
+        let begun = is_regular.then(|| files::create_unnamed(&path, &options)).flatten().filter(
+            |mut file| {
+                file.write_all(&bytes)
+                    .and_then(|()| file.rewind())
+                    .and_then(|()| files::give_name(file, &path))
+                    .is_ok()
+            },
+        );
+        let file = begun.map_or_else(|| options.create_new(is_regular).open(&path), Ok)?;
         // Absolute, so that later files land beside it if the program changes its folder.
         let path = std::path::absolute(path)?;
         Ok(Self { file, path, is_regular, name_is_durable: AtomicBool::new(false) })
@@ -73,7 +79,7 @@ impl LogFile {
         }
         let mut synced = self.file.sync_data();
         if !self.name_is_durable.load(Ordering::Acquire) {
-            synced = synced.and_then(|()| crate::internal::sync_folder_of(&self.path));
+            synced = synced.and_then(|()| files::sync_folder_of(&self.path));
             self.name_is_durable.store(synced.is_ok(), Ordering::Release);
         }
         synced.map_err(|error| Error::from(error).at(self.path.display()))

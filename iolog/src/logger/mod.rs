@@ -1,6 +1,7 @@
 //! Records live requests.
 
 mod builder;
+mod create;
 mod log_file;
 mod output;
 #[cfg(all(feature = "stacks", target_os = "linux"))]

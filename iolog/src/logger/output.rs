@@ -13,7 +13,7 @@ use crate::native::{FrameBuilder, FramesOut};
 use crate::{Error, ErrorKind, Header, Result};
 
 /// Each holds a descriptor. By the time one must be synced, it has long been written back.
-const MOST_UNSYNCED: usize = 32;
+const MAX_UNSYNCED: usize = 32;
 
 enum Target {
     File(Arc<LogFile>),
@@ -127,19 +127,19 @@ impl Output {
             if self.unsynced.len() >= rotation.limits.keep {
                 // It is about to be removed, and would take up its space for as long as it was open.
                 self.unsynced.pop_front();
-            } else if self.unsynced.len() > MOST_UNSYNCED {
+            } else if self.unsynced.len() > MAX_UNSYNCED {
                 self.unsynced.pop_front().map(|file| file.sync()).transpose()?;
             }
             self.header.cut = true;
             self.header.disk_size_bytes =
-                rotation.carried.size_bytes.or(self.header.disk_size_bytes);
+                rotation.preamble.size_bytes.or(self.header.disk_size_bytes);
             (self.target, self.frames) =
                 (Target::File(Arc::new(rotation.next_file(&self.header)?)), None);
             self.guarded(|_, _| Ok(()))?;
             rotation.remove_old()?;
-            FrameBuilder::pack(rotation.carried.events(), |frame| self.append(frame))?;
+            FrameBuilder::pack(rotation.preamble.events(), |frame| self.append(frame))?;
         }
-        frame.changes.iter().for_each(|change| rotation.carried.apply(change));
+        frame.changes.iter().for_each(|change| rotation.preamble.apply(change));
         self.rotation = Some(rotation);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::internal::modules::{Modules, Region};
+use crate::modules::{Modules, Region};
 use crate::{Frame, Mapping, limits};
 
 /// A library can be unloaded and another put in its place, and nothing tells us.

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::carried::Carried;
 use crate::native::FrameBuilder;
+use crate::preamble::Preamble;
 use crate::{Body, Event, Gap, Result};
 
 /// Cloning is a snapshot, so a save does not hold requests up.
@@ -14,7 +14,7 @@ pub(super) struct Ring {
     size_bytes: usize,
     lost_events: u64,
     /// As it stood just before the oldest frame.
-    pub(super) carried: Carried,
+    pub(super) preamble: Preamble,
 }
 
 impl Ring {
@@ -34,7 +34,7 @@ impl Ring {
         let oldest = self.frames.pop_front()?;
         self.size_bytes -= oldest.size_bytes();
         self.lost_events += oldest.event_count();
-        oldest.changes.iter().for_each(|change| self.carried.apply(change));
+        oldest.changes.iter().for_each(|change| self.preamble.apply(change));
         Some(oldest)
     }
 
@@ -53,7 +53,7 @@ impl Ring {
         if self.lost_events > 0 {
             let gap = Event::new(None, Body::Gap(Gap::new(Some(self.lost_events))));
 
-            FrameBuilder::pack(std::iter::once(gap).chain(self.carried.events()), &mut write)?;
+            FrameBuilder::pack(std::iter::once(gap).chain(self.preamble.events()), &mut write)?;
         }
         self.frames.iter().try_for_each(|frame| write(frame))
     }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::log_file::LogFile;
-use crate::carried::Carried;
 use crate::native::segments;
+use crate::preamble::Preamble;
 use crate::{Error, Header, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub(super) struct Limits {
 pub(super) struct Rotation {
     pub(super) limits: Limits,
     /// As it stands after the last frame written.
-    pub(super) carried: Carried,
+    pub(super) preamble: Preamble,
     stem: PathBuf,
     /// The numbers of the segments on disk, oldest first, those of earlier runs included.
     numbers: VecDeque<u64>,
@@ -34,7 +34,7 @@ impl Rotation {
             segments::numbers(stem).map_err(|error| Error::from(error).at(stem.display()))?;
         Ok(Self {
             limits,
-            carried: Carried::default(),
+            preamble: Preamble::default(),
             stem: std::path::absolute(stem)?,
             numbers: numbers.into(),
         })

@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 use super::output::Output;
 use super::ring::Ring;
 use super::{LoggerBuilder, WhenFull};
-use crate::carried::Change;
-use crate::internal::SizeTracker;
 use crate::native::FrameBuilder;
+use crate::preamble::PreambleChange;
+use crate::state::SizeTracker;
 use crate::{Body, Error, ErrorKind, Event, Gap, Header, Mode, Result, limits};
 
 /// Half of the promised 100 ms, which leaves the other half for the write.
 const BACKGROUND_INTERVAL: Duration = Duration::from_millis(50);
 
 const FAILURE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
-const MOST_FAILURE_SAVES: u32 = 16;
+const MAX_FAILURE_SAVES: u32 = 16;
 
 pub(super) struct Shared {
     pub(super) settings: LoggerBuilder,
@@ -78,7 +78,7 @@ impl State {
     #[inline(always)]
     fn note_size(&mut self) {
         if let Some(size_bytes) = self.size.as_ref().and_then(SizeTracker::size_bytes) {
-            self.frame.changes.push(Change::Resized { size_bytes });
+            self.frame.changes.push(PreambleChange::Resized { size_bytes });
         }
     }
 
@@ -316,7 +316,7 @@ impl Shared {
     pub(super) fn save_after_failure(&self) {
         let mut state = self.state();
         let (count, last) = state.failure_saves;
-        if count < MOST_FAILURE_SAVES
+        if count < MAX_FAILURE_SAVES
             && last.is_none_or(|last| last.elapsed() >= FAILURE_SAVE_INTERVAL)
         {
             state.failure_saves = (count + 1, Some(Instant::now()));
@@ -398,7 +398,7 @@ impl Shared {
         if !is_first {
             output.begin_next_file()?;
         }
-        ring.carried.size_bytes.map(|size_bytes| output.set_disk_size(size_bytes)).transpose()?;
+        ring.preamble.size_bytes.map(|size_bytes| output.set_disk_size(size_bytes)).transpose()?;
         ring.save(|frame| output.write(frame))?;
         output.close()?;
         let mut state = self.state();

@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use super::index::{Summary, mark_bits};
 use super::varint::{put, zigzag};
 use super::{pairs, samples, tags};
-use crate::carried::Change;
+use crate::preamble::PreambleChange;
 use crate::{
     Body, Complete, Content, Error, Event, ExitStatus, Extent, Op, Result, Start, Unknown,
 };
@@ -35,7 +35,7 @@ pub(crate) struct FrameBuilder {
     previous_time_ns: u64,
     previous_id: u64,
     /// What its events mean for the frames after it, should those come to stand alone.
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: Vec<PreambleChange>,
 }
 
 impl FrameBuilder {
@@ -119,7 +119,7 @@ impl FrameBuilder {
             Body::Doubt(text) => self.record(time_ns, tags::DOUBT, text.as_bytes()),
             Body::Unknown(unknown) => self.record(time_ns, unknown.record_type, unknown.data),
         }
-        self.changes.extend(Change::of(&event.body));
+        self.changes.extend(PreambleChange::of(&event.body));
         Ok(())
     }
 

@@ -11,8 +11,8 @@ pub(super) const EVENTS: u8 = 1;
 pub(super) const CLOSING: u8 = 2;
 pub(super) const FIRST_OPTIONAL_KIND: u8 = 128;
 
-pub(super) const MOST_EVENT_BYTES: u64 = 4 << 20;
-pub(super) const MOST_PAYLOAD_BYTES: u64 = limits::PAYLOAD_BYTES + (4 << 20);
+pub(super) const MAX_EVENT_BYTES: u64 = 4 << 20;
+pub(super) const MAX_PAYLOAD_BYTES: u64 = limits::PAYLOAD_BYTES + (4 << 20);
 
 /// One of a frame's two sections. It is compressed exactly when `stored_bytes` is the smaller.
 #[derive(Clone, Copy, Debug, Default)]

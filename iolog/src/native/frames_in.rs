@@ -162,7 +162,7 @@ impl<R: Read> FramesIn<R> {
             return Err(needs_later_release("a flag of a frame"));
         }
         for (section, most) in
-            [(head.events, frame::MOST_EVENT_BYTES), (head.payloads, frame::MOST_PAYLOAD_BYTES)]
+            [(head.events, frame::MAX_EVENT_BYTES), (head.payloads, frame::MAX_PAYLOAD_BYTES)]
         {
             limits::check(section.plain_bytes.into(), most, "bytes in a section of a frame")?;
             if section.stored_bytes > section.plain_bytes {
@@ -226,7 +226,7 @@ impl<R: Read> FramesIn<R> {
         let head = self.head().ok().flatten().filter(|head| {
             head.kind == frame::CLOSING
                 && self.frame_at_bytes + head.frame_bytes() == length_bytes
-                && u64::from(head.events.plain_bytes) <= frame::MOST_EVENT_BYTES
+                && u64::from(head.events.plain_bytes) <= frame::MAX_EVENT_BYTES
         });
         let whole =
             head.is_some_and(|head| matches!(record.load(&mut self.input, head.events), Ok(true)));

@@ -5,7 +5,7 @@ use std::io::{self, IoSlice, Write};
 use super::frame::{self, FrameHead};
 use super::index::Index;
 use super::{FrameBuilder, file_header, section};
-use crate::carried::Change;
+use crate::preamble::PreambleChange;
 use crate::{Compression, Header, Result};
 
 /// One log that is being written. The caller keeps the stream.
@@ -73,7 +73,7 @@ impl FramesOut {
         };
         self.index.add_frame(self.written_bytes, &frame.summary);
         for change in &frame.changes {
-            if let Change::Doubt(text) = change {
+            if let PreambleChange::Doubt(text) = change {
                 self.index.doubts.add(text);
             }
         }

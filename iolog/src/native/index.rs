@@ -6,7 +6,7 @@ use crate::doubts::Doubts;
 use crate::{Error, Point, Result};
 
 /// When the index has this many spans, neighbours are merged in pairs.
-const MOST_SPANS: usize = 8192;
+const MAX_SPANS: usize = 8192;
 const FIRST_SPAN_BYTES: u64 = 64 << 10;
 
 /// What a cleanly closed log holds.
@@ -86,7 +86,7 @@ impl Index {
     }
 
     fn push(&mut self, span: Span) {
-        if self.spans.len() == MOST_SPANS {
+        if self.spans.len() == MAX_SPANS {
             let merge = |pair: &[Span]| {
                 let mut merged = pair[0];
                 merged.absorb(pair[1].latest_time_ns, pair[1].mark_filter);
@@ -172,7 +172,7 @@ mod tests {
             index.add_frame(frame << 16, &Summary { totals, latest_time_ns: frame, mark_filter });
         }
         let index = Index::decode(&index.encode()).unwrap();
-        assert!(index.spans.len() <= MOST_SPANS);
+        assert!(index.spans.len() <= MAX_SPANS);
         for point in ["mark:here", "event:777770", "77777ns"] {
             let (span, end) = index.candidates(&point.parse().unwrap())[0];
             assert!((span.first_event..end).contains(&777_770), "{point}");

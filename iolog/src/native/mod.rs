@@ -16,6 +16,8 @@ mod tags;
 mod varint;
 mod writer;
 
+use std::io::{self, Read};
+
 pub(crate) use encode::{FrameBuilder, Stored, check_unknown};
 pub use file_header::is_native;
 pub(crate) use frames_out::FramesOut;
@@ -24,8 +26,6 @@ pub(crate) use pairs::check_context;
 pub use reader::{Peek, Reader};
 pub use segments::Segments;
 pub use writer::Writer;
-
-use std::io::{self, Read};
 
 /// Reads until `buffer` is full or the input ends, and says how much it got.
 fn read_fully(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A salvaging reader describes only the first damaged places, to keep its memory bounded.
-const MOST_DAMAGE_KEPT: usize = 100;
+const MAX_DAMAGE_KEPT: usize = 100;
 
 /// Streams the events of a native log, without allocating for each.
 ///
@@ -277,6 +277,10 @@ impl<R: Read> Source for Reader<R> {
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
+        crate::Warning::messages(&self.take_typed_warnings())
+    }
+
+    fn take_typed_warnings(&mut self) -> Vec<crate::Warning> {
         self.sequencer.take_warnings()
     }
 
@@ -303,7 +307,7 @@ fn gap(number: u64, lost_events: Option<u64>) -> Event<'static> {
 }
 
 fn keep(damage: &mut Option<Vec<Error>>, error: Error) {
-    if let Some(damage) = damage.as_mut().filter(|damage| damage.len() < MOST_DAMAGE_KEPT) {
+    if let Some(damage) = damage.as_mut().filter(|damage| damage.len() < MAX_DAMAGE_KEPT) {
         damage.push(error);
     }
 }

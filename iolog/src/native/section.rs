@@ -9,7 +9,7 @@ use crate::{Compression, Error, Result};
 /// Sections are compressed in blocks, so that a huge payload is never in memory twice.
 const BLOCK_BYTES: usize = 1 << 20;
 /// Below this, LZ4's set-up costs more than it could save.
-const LEAST_COMPRESSED_BYTES: usize = 64;
+const MIN_COMPRESSED_BYTES: usize = 64;
 
 /// Describes `plain` and returns the bytes to store for it, which may lie in `scratch`.
 #[inline(always)]
@@ -21,7 +21,7 @@ pub(super) fn store<'a>(
     if plain.is_empty() {
         return (Section::default(), plain);
     }
-    let worth_trying = compression == Compression::Lz4 && plain.len() >= LEAST_COMPRESSED_BYTES;
+    let worth_trying = compression == Compression::Lz4 && plain.len() >= MIN_COMPRESSED_BYTES;
     let stored = if worth_trying && compress(plain, scratch) { scratch } else { plain };
     let crc = crc32fast::hash(stored);
     (Section { stored_bytes: stored.len() as u32, plain_bytes: plain.len() as u32, crc }, stored)

@@ -160,6 +160,10 @@ impl Source for Segments {
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
+        crate::Warning::messages(&self.take_typed_warnings())
+    }
+
+    fn take_typed_warnings(&mut self) -> Vec<crate::Warning> {
         self.sequencer.take_warnings()
     }
 

@@ -1,101 +1,13 @@
-//! The ways to keep requests in flight, and the choice between them.
+//! Issues planned requests in their order and at their times, and counts what happens.
 
 mod clock;
+pub(crate) mod control;
+mod driver;
+mod execute;
+mod prefill;
+pub(crate) mod run;
+mod schedule;
+mod tally;
 mod threads;
 #[cfg(target_os = "linux")]
 mod uring;
-
-use iolog::{Error, Result};
-
-use crate::execute::Executor;
-use crate::schedule::Scheduler;
-use crate::{Engine, Options, Target};
-
-pub(crate) enum Driver {
-    /// One thread is the sync engine. Each takes up to `share` jobs at a time.
-    Threads { count: usize, share: usize },
-    #[cfg(target_os = "linux")]
-    Uring(Box<uring::Ring>),
-}
-
-impl Driver {
-    pub(crate) fn choose(
-        options: &Options,
-        target: &Target<'_>,
-        has_schedule: bool,
-    ) -> Result<Self> {
-        let (depth, threads) = (options.depth, |count| Self::Threads { count, share: 1 });
-        match options.engine {
-            Engine::Sync => Ok(threads(1)),
-            Engine::Threads => Ok(threads(depth)),
-            Engine::IoUring => Self::uring(target, depth),
-            Engine::Auto if depth == 1 => Ok(threads(1)),
-            // No call waits here, so a hand-over to another thread would cost more than the call.
-            Engine::Auto if target.is_in_memory() && (has_schedule || options.is_closed_loop()) => {
-                Ok(threads(1))
-            }
-            // And so would a visit to the scheduler for each call.
-            Engine::Auto if target.is_in_memory() => {
-                let count =
-                    std::thread::available_parallelism().map_or(1, usize::from).min(depth).min(4);
-                Ok(Self::Threads { count, share: depth / count })
-            }
-            // Without direct I/O, the kernel hands most of io_uring's writes to threads of its own.
-            Engine::Auto if target.is_direct() => Self::uring(target, depth).or(Ok(threads(depth))),
-            Engine::Auto => Ok(threads(depth)),
-        }
-    }
-
-    #[cfg(target_os = "linux")]
-    fn uring(target: &Target<'_>, depth: usize) -> Result<Self> {
-        let file = target.file.ok_or_else(|| {
-            Error::refused(
-                "io_uring reaches only raw files and block devices; use --engine threads",
-            )
-        })?;
-        let ring = uring::Ring::new(file.file(), depth);
-        let refuse = |error| {
-            Error::refused(format_args!(
-                "io_uring is not available here ({error}); use --engine threads"
-            ))
-        };
-        Ok(Self::Uring(Box::new(ring.map_err(refuse)?)))
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    fn uring(_: &Target<'_>, _: usize) -> Result<Self> {
-        Err(Error::refused("io_uring needs Linux; use --engine threads"))
-    }
-
-    pub(crate) fn engine(&self) -> Engine {
-        match self {
-            Self::Threads { count: 1, .. } => Engine::Sync,
-            Self::Threads { .. } => Engine::Threads,
-            #[cfg(target_os = "linux")]
-            Self::Uring(_) => Engine::IoUring,
-        }
-    }
-
-    pub(crate) fn depth(&self) -> usize {
-        match self {
-            Self::Threads { count, share } => count * share,
-            #[cfg(target_os = "linux")]
-            Self::Uring(ring) => ring.depth(),
-        }
-    }
-
-    /// Runs until the scheduler is done.
-    pub(crate) fn drive(
-        self,
-        scheduler: &mut Scheduler<'_>,
-        executor: &Executor<'_>,
-    ) -> Result<()> {
-        match self {
-            Self::Threads { count, share } => threads::drive(scheduler, executor, count, share),
-            #[cfg(target_os = "linux")]
-            Self::Uring(ring) => ring
-                .drive(scheduler, executor)
-                .map_err(|error| Error::from(error).at("io_uring failed")),
-        }
-    }
-}

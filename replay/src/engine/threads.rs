@@ -8,10 +8,10 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use iolog::{Error, Result};
 
 use super::clock;
-use crate::buffer::Buffer;
-use crate::execute::{Executor, Report};
-use crate::job::{Action, Job};
-use crate::schedule::{Next, Scheduler, Ticket};
+use super::execute::{Executor, Report};
+use super::schedule::{Next, Scheduler, Ticket};
+use crate::request::buffer::Buffer;
+use crate::request::job::{Action, Job};
 
 struct State<'a, 'b> {
     scheduler: &'a mut Scheduler<'b>,

@@ -14,10 +14,10 @@ use rustix::event::{EventfdFlags, PollFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 
 use super::clock;
-use crate::buffer::Buffer;
-use crate::execute::{Begun, Executor, write_data};
-use crate::job::{Action, Job};
-use crate::schedule::{Next, Scheduler, Ticket};
+use super::execute::{Begun, Executor, write_data};
+use super::schedule::{Next, Scheduler, Ticket};
+use crate::request::buffer::Buffer;
+use crate::request::job::{Action, Job};
 
 /// The `user_data` of the poll that says when the side thread has news. All others are slots.
 const DOORBELL: u64 = u64::MAX;
@@ -49,7 +49,7 @@ struct Task {
 
 type SideResult = (usize, Job, Instant, io::Result<()>);
 
-struct Flight<'a, 'b> {
+struct Submissions<'a, 'b> {
     ring: Ring,
     scheduler: &'a mut Scheduler<'b>,
     executor: &'a Executor<'a>,
@@ -134,17 +134,25 @@ impl Ring {
             )?;
             let slots = ManuallyDrop::new((0..self.depth).map(|_| Slot::default()).collect());
             let (free, reaped) = ((0..self.depth).collect(), Vec::new());
-            let mut flight =
-                Flight { ring: self, scheduler, executor, slots, free, reaped, to_side, from_side };
-            flight.fly()?;
-            drop(ManuallyDrop::into_inner(flight.slots));
+            let mut submissions = Submissions {
+                ring: self,
+                scheduler,
+                executor,
+                slots,
+                free,
+                reaped,
+                to_side,
+                from_side,
+            };
+            submissions.run()?;
+            drop(ManuallyDrop::into_inner(submissions.slots));
             Ok(())
         })
     }
 }
 
-impl Flight<'_, '_> {
-    fn fly(&mut self) -> io::Result<()> {
+impl Submissions<'_, '_> {
+    fn run(&mut self) -> io::Result<()> {
         loop {
             let wait = match self.scheduler.next() {
                 Next::Issue(job, ticket) => {
@@ -194,7 +202,7 @@ impl Flight<'_, '_> {
             }
             Action::Write(extent, data) => {
                 let rest = &write_data(data, scratch)[*done_bytes..];
-                let flags = if job.facts.flags.fua { ReadWriteFlags::DSYNC.bits() } else { 0 };
+                let flags = if job.logged.flags.fua { ReadWriteFlags::DSYNC.bits() } else { 0 };
                 let write = opcode::Write::new(file, rest.as_ptr(), rest.len() as u32)
                     .rw_flags(flags.cast_signed());
                 write.offset(extent.offset_bytes + *done_bytes as u64).build()

@@ -23,4 +23,4 @@ pub use oracle::Divergence;
 pub use settings::Settings;
 pub use workload::Workload;
 
-pub use crate::pattern::identify;
+pub use crate::request::pattern::identify;

@@ -6,8 +6,8 @@ use iolog::{Disk, Extent, Op};
 
 use super::Settings;
 use super::encoding::Step;
-use crate::model::{Change, Model};
-use crate::pattern;
+use crate::generate::model::{Change, Model};
+use crate::request::pattern;
 
 /// The first thing that a backend got wrong.
 #[derive(Clone, PartialEq, Eq)]

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use iolog::{Error, OpKind, Result};
 
-const MOST_SIZE_BYTES: u64 = 1 << 62;
-const MOST_UNIT_BYTES: u64 = 2 << 20;
-const MOST_REQUESTS: usize = 1024;
+const MAX_SIZE_BYTES: u64 = 1 << 62;
+const MAX_UNIT_BYTES: u64 = 2 << 20;
+const MAX_REQUESTS: usize = 1024;
 
 /// What a backend can be asked. The same bytes are another workload under other settings.
 ///
@@ -36,7 +36,7 @@ impl Settings {
     /// clusters of 64 KiB and up to 64 requests. A size above 4 GiB finds offsets cut to 32 bits.
     pub fn new(size_bytes: u64) -> Self {
         Self {
-            size_bytes: size_bytes.min(MOST_SIZE_BYTES),
+            size_bytes: size_bytes.min(MAX_SIZE_BYTES),
             alignment_bytes: 1,
             cluster_bytes: 64 << 10,
             most_requests: 64,
@@ -51,24 +51,15 @@ impl Settings {
         self.size_bytes
     }
 
-    /// What offsets, lengths and sizes are multiples of, from 1 byte to 2 MiB.
-    pub fn alignment_bytes(self, alignment_bytes: u64) -> Self {
-        Self { alignment_bytes: alignment_bytes.clamp(1, MOST_UNIT_BYTES), ..self }
-    }
-
-    /// The backend's unit of allocation, up to 2 MiB. Requests favour its edges.
-    pub fn cluster_bytes(self, cluster_bytes: u64) -> Self {
-        Self { cluster_bytes: cluster_bytes.clamp(1, MOST_UNIT_BYTES), ..self }
-    }
-
-    /// The most requests in a workload, up to 1024, before the reads that check the result.
-    pub fn most_requests(self, most_requests: usize) -> Self {
-        Self { most_requests: most_requests.clamp(1, MOST_REQUESTS), ..self }
-    }
-
-    /// Whether a request may have no bytes.
-    pub fn zero_lengths(self, zero_lengths: bool) -> Self {
-        Self { zero_lengths, ..self }
+    iolog::setters! {
+        /// What offsets, lengths and sizes are multiples of, from 1 byte to 2 MiB.
+        alignment_bytes: u64 => alignment_bytes = alignment_bytes.clamp(1, MAX_UNIT_BYTES),
+        /// The backend's unit of allocation, up to 2 MiB. Requests favour its edges.
+        cluster_bytes: u64 => cluster_bytes = cluster_bytes.clamp(1, MAX_UNIT_BYTES),
+        /// The most requests in a workload, up to 1024, before the reads that check the result.
+        most_requests: usize => most_requests = most_requests.clamp(1, MAX_REQUESTS),
+        /// Whether a request may have no bytes.
+        zero_lengths: bool,
     }
 
     /// The operations to use. Reads are always among them. A resize goes up to twice the size.
@@ -139,10 +130,10 @@ impl FromStr for Settings {
             };
             let flag = || value.parse().map_err(|_| bad("true or false"));
             Ok(match key {
-                "size" => Self { size_bytes: number(MOST_SIZE_BYTES)?, ..settings },
-                "align" => settings.alignment_bytes(number(MOST_UNIT_BYTES)?),
-                "cluster" => settings.cluster_bytes(number(MOST_UNIT_BYTES)?),
-                "requests" => settings.most_requests(number(MOST_REQUESTS as u64)? as usize),
+                "size" => Self { size_bytes: number(MAX_SIZE_BYTES)?, ..settings },
+                "align" => settings.alignment_bytes(number(MAX_UNIT_BYTES)?),
+                "cluster" => settings.cluster_bytes(number(MAX_UNIT_BYTES)?),
+                "requests" => settings.most_requests(number(MAX_REQUESTS as u64)? as usize),
                 "zero_lengths" => settings.zero_lengths(flag()?),
                 "reopen" => settings.reopens(flag()?),
                 "ops" => settings

@@ -11,8 +11,8 @@ use iolog::{
 use super::encoding::{Decoder, RECORD_BYTES, Step};
 use super::oracle::Oracle;
 use super::{Divergence, Settings};
-use crate::model::Model;
-use crate::pattern;
+use crate::generate::model::Model;
+use crate::request::pattern;
 
 /// The mark in a workload's log at which the backend was closed and opened again.
 const REOPEN_MARK: &str = "reopen";
@@ -56,17 +56,17 @@ struct Steps {
 
 impl Workload {
     /// No more than this many bytes mean anything.
-    const MOST_BYTES: usize = 1024 * RECORD_BYTES;
+    const MAX_BYTES: usize = 1024 * RECORD_BYTES;
 
     /// The workload that these bytes stand for.
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self(bytes[..bytes.len().min(Self::MOST_BYTES)].to_vec())
+        Self(bytes[..bytes.len().min(Self::MAX_BYTES)].to_vec())
     }
 
     /// The workload in a fuzzer's file. It reads no more than can mean anything.
     pub fn read(input: impl Read) -> io::Result<Self> {
         let mut bytes = Vec::new();
-        input.take(Self::MOST_BYTES as u64).read_to_end(&mut bytes).map(|_| Self(bytes))
+        input.take(Self::MAX_BYTES as u64).read_to_end(&mut bytes).map(|_| Self(bytes))
     }
 
     /// Runs it on a blank disk of the settings' size, beside a model, and then reads back all that

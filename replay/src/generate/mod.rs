@@ -1,16 +1,17 @@
 //! Makes up a workload from a seed, as a stream of events.
 
+pub(crate) mod model;
 mod recipe;
 
 use iolog::{
     Body, Complete, Content, End, Event, Extent, Flags, Header, Op, OpKind, Payload, Result,
     Sequencer, Source, Start,
 };
+use iolog_support::StableRng;
 pub use recipe::{Offsets, Recipe};
 
-use crate::dice::Dice;
-use crate::model::Model;
-use crate::pattern;
+use crate::generate::model::Model;
+use crate::request::pattern;
 
 /// A prime above any number of blocks, so that multiplying by it shuffles them.
 const SCATTER: u128 = 0x1_9e37_79b9_7f4a_7c8f;
@@ -33,7 +34,7 @@ pub struct Generator {
     recipe: Recipe,
     header: Header,
     sequencer: Sequencer,
-    dice: Dice,
+    rng: StableRng,
     model: Model,
     next: Option<Request>,
     in_flight: Vec<Request>,
@@ -46,6 +47,13 @@ pub struct Generator {
     digests: Vec<u64>,
 }
 
+impl Recipe {
+    /// The stream of its events.
+    pub fn generate(self) -> Result<Generator> {
+        self.validate().map(|()| Generator::new(self))
+    }
+}
+
 impl Generator {
     fn new(recipe: Recipe) -> Self {
         let mut header = Header::default();
@@ -55,7 +63,7 @@ impl Generator {
         Self {
             sequencer: Sequencer::new(&header),
             header,
-            dice: Dice::new(recipe.seed),
+            rng: StableRng::new(recipe.seed),
             recipe,
             model: Model::default(),
             next: None,
@@ -71,21 +79,21 @@ impl Generator {
     }
 
     fn draw(&mut self) -> Request {
-        let (recipe, kind) = (&self.recipe, self.dice.weighted(&self.recipe.mix));
+        let (recipe, kind) = (&self.recipe, self.rng.weighted(&self.recipe.mix));
         let mut extent = Extent::default();
         if kind != OpKind::Flush {
             let (length_bytes, unit_bytes) =
-                (self.dice.weighted(&recipe.lengths), recipe.unit_bytes());
+                (self.rng.weighted(&recipe.lengths), recipe.unit_bytes());
             let places = (recipe.size_bytes - length_bytes) / unit_bytes + 1;
             let offset_bytes = match recipe.offsets {
                 Offsets::Sequential if self.sequential_bytes > recipe.size_bytes - length_bytes => {
                     0
                 }
                 Offsets::Sequential => self.sequential_bytes,
-                Offsets::Uniform => self.dice.below(places) * unit_bytes,
+                Offsets::Uniform => self.rng.below(places) * unit_bytes,
                 Offsets::Zipf { exponent } => {
                     let blocks = recipe.size_bytes / unit_bytes;
-                    let block = u128::from(self.dice.zipf(blocks, exponent))
+                    let block = u128::from(self.rng.zipf(blocks, exponent))
                         * (SCATTER % u128::from(blocks))
                         % u128::from(blocks);
                     (block as u64).min(places - 1) * unit_bytes
@@ -95,7 +103,7 @@ impl Generator {
             self.sequential_bytes = extent.end_bytes();
         }
         let time_ns = self.arrival_ns as u64;
-        self.arrival_ns += recipe.per_second.map_or(0.0, |rate| self.dice.exponential(1e9 / rate));
+        self.arrival_ns += recipe.per_second.map_or(0.0, |rate| self.rng.exponential(1e9 / rate));
         self.drawn += 1;
         Request { id: self.drawn, kind, extent, time_ns }
     }
@@ -123,7 +131,7 @@ impl Generator {
         self.now_ns = self.now_ns.max(request.time_ns);
         // Half of it is fixed, as no device answers at once.
         let half_ns = self.recipe.latency.as_nanos() as f64 / 2.0;
-        let time_ns = self.now_ns.saturating_add((half_ns + self.dice.exponential(half_ns)) as u64);
+        let time_ns = self.now_ns.saturating_add((half_ns + self.rng.exponential(half_ns)) as u64);
         self.in_flight.push(Request { time_ns, ..request });
         Some((request, true))
     }

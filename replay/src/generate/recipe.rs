@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use iolog::{Error, OpKind, Payload, Result, limits};
 
-use super::Generator;
-
 /// Where requests go.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -77,45 +75,24 @@ impl Recipe {
         }
     }
 
-    /// How many requests.
-    pub fn requests(self, requests: u64) -> Self {
-        Self { requests, ..self }
-    }
-
-    /// The disk's size.
-    pub fn size_bytes(self, size_bytes: u64) -> Self {
-        Self { size_bytes, ..self }
-    }
-
-    /// The operations, each with its weight. Resize is not among them.
-    pub fn mix(self, mix: &[(OpKind, u32)]) -> Self {
-        Self { mix: mix.to_vec(), ..self }
-    }
-
-    /// The lengths, each with its weight. Random offsets are multiples of the shortest.
-    pub fn lengths_bytes(self, lengths: &[(u64, u32)]) -> Self {
-        Self { lengths: lengths.to_vec(), ..self }
-    }
-
-    /// Where requests go.
-    pub fn offsets(self, offsets: Offsets) -> Self {
-        Self { offsets, ..self }
-    }
-
-    /// How many arrive in a second, independently of each other. Without it, each starts as soon
-    /// as the depth allows.
-    pub fn per_second(self, per_second: Option<f64>) -> Self {
-        Self { per_second, ..self }
-    }
-
-    /// The most requests in flight, from 1 to 4096.
-    pub fn depth(self, depth: usize) -> Self {
-        Self { depth, ..self }
-    }
-
-    /// The mean latency of the made-up device.
-    pub fn latency(self, latency: Duration) -> Self {
-        Self { latency, ..self }
+    iolog::setters! {
+        /// How many requests.
+        requests: u64,
+        /// The disk's size.
+        size_bytes: u64,
+        /// Where requests go.
+        offsets: Offsets,
+        /// How many arrive in a second, independently of each other. Without it, each starts as soon
+        /// as the depth allows.
+        per_second: Option<f64>,
+        /// The most requests in flight, from 1 to 4096.
+        depth: usize,
+        /// The mean latency of the made-up device.
+        latency: Duration,
+        /// The operations, each with its weight. Resize is not among them.
+        mix: &[(OpKind, u32)] => mix = mix.to_vec(),
+        /// The lengths, each with its weight. Random offsets are multiples of the shortest.
+        lengths_bytes: &[(u64, u32)] => lengths = lengths_bytes.to_vec(),
     }
 
     /// What reads and writes carry. The data [tells its writer](crate::fuzz::identify).
@@ -123,31 +100,30 @@ impl Recipe {
         Self { read_payload, write_payload, ..self }
     }
 
-    /// The stream of its events.
-    pub fn generate(self) -> Result<Generator> {
-        let most_bytes = self.size_bytes.min(limits::PAYLOAD_BYTES);
-        let most_per_second = self.depth as f64 / self.latency.as_secs_f64();
+    pub(super) fn validate(&self) -> Result<()> {
+        let max_bytes = self.size_bytes.min(limits::PAYLOAD_BYTES);
+        let max_per_second = self.depth as f64 / self.latency.as_secs_f64();
         let fault = if self.mix.iter().all(|op| op.1 == 0)
             || self.lengths.iter().all(|length| length.1 == 0)
         {
             "at least one operation and one length must have a weight".to_owned()
         } else if self.mix.iter().any(|op| op.0 == OpKind::Resize) {
             "a generated log cannot resize".to_owned()
-        } else if self.lengths.iter().any(|length| !(1..=most_bytes).contains(&length.0)) {
-            format!("a length must be from 1 to {most_bytes} bytes, to fit the disk and a payload")
+        } else if self.lengths.iter().any(|length| !(1..=max_bytes).contains(&length.0)) {
+            format!("a length must be from 1 to {max_bytes} bytes, to fit the disk and a payload")
         } else if !(1..=4096).contains(&self.depth) {
             "the depth must be from 1 to 4096".to_owned()
         } else if self.per_second.is_some_and(|rate| !(rate.is_finite() && rate > 0.0)) {
             "the rate must be a positive number".to_owned()
-        } else if self.per_second.is_some_and(|rate| rate > most_per_second) {
+        } else if self.per_second.is_some_and(|rate| rate > max_per_second) {
             format!(
-                "this depth and latency allow only {most_per_second:.0} requests a second; raise the depth or lower the latency"
+                "this depth and latency allow only {max_per_second:.0} requests a second; raise the depth or lower the latency"
             )
         } else if matches!(self.offsets, Offsets::Zipf { exponent } if !(0.0..=10.0).contains(&exponent))
         {
             "the Zipf exponent must be from 0 to 10".to_owned()
         } else {
-            return Ok(Generator::new(self));
+            return Ok(());
         };
         Err(Error::invalid(fault))
     }

@@ -2,13 +2,14 @@
 
 use iolog::{Content, DigestBlock, Error, Extent, OpKind, Result};
 
-use super::LARGE_BYTES;
-use crate::buffer::Buffer;
-use crate::expected::Expected;
-use crate::job::{Action, Facts, Item, Job, Note};
+use super::look_ahead::LARGE_BYTES;
+use crate::Options;
 use crate::remap::{self, Remap};
+use crate::request::buffer::Buffer;
+use crate::request::expected::Expected;
+use crate::request::feed;
+use crate::request::job::{Action, Job, LoggedRequest, Note, Planned};
 use crate::target::{self, Geometry};
-use crate::{Options, feed};
 
 /// A large request is issued in pieces of this size. Every digest block divides it.
 const PIECE_BYTES: u64 = 2 << 20;
@@ -67,12 +68,12 @@ impl Emitter {
     }
 
     pub(super) fn note(&mut self, note: Note) -> Result<()> {
-        self.sender.send(Item::Note(note))
+        self.sender.send(Planned::Note(note))
     }
 
-    pub(super) fn skip(&mut self, facts: &Facts, why: Note) -> Result<()> {
+    pub(super) fn skip(&mut self, logged: &LoggedRequest, why: Note) -> Result<()> {
         if self.closed_loop {
-            self.owed_ns = self.owed_ns.saturating_add(facts.due_ns.get().unwrap_or(0));
+            self.owed_ns = self.owed_ns.saturating_add(logged.due_ns.get().unwrap_or(0));
         }
         self.note(why)
     }
@@ -97,15 +98,15 @@ impl Emitter {
             return Err(target::without_data(job.name()));
         }
         if !self.remap.wrap && !self.make_room(&job, end_bytes)? {
-            return if job.facts.is_extra {
+            return if job.logged.is_extra {
                 Ok(())
             } else {
-                self.skip(&job.facts, Note::SkippedAsFailed)
+                self.skip(&job.logged, Note::SkippedAsFailed)
             };
         }
         if self.owed_ns > 0 {
-            job.facts.due_ns = Some(
-                job.facts
+            job.logged.due_ns = Some(
+                job.logged
                     .due_ns
                     .get()
                     .unwrap_or(0)
@@ -157,7 +158,7 @@ impl Emitter {
                 borrowed.defined,
             );
         }
-        self.sender.send(Item::Job(job))
+        self.sender.send(Planned::Job(job))
     }
 
     /// Sends `job` as `parts`, each in pieces that fit a buffer.
@@ -183,7 +184,7 @@ impl Emitter {
             (Action::Write(..), Content::Data(data)) => Some(data),
             _ => None,
         };
-        let mut facts = job.facts;
+        let mut logged = job.logged;
         for (index, piece) in (0..).zip(parts.flat_map(|part| part.blocks(piece_bytes))) {
             let length = piece.length_bytes as usize;
             let action = match job.action {
@@ -206,8 +207,8 @@ impl Emitter {
                 ),
             };
             data = data.map(|rest| &rest[length.min(rest.len())..]);
-            self.sender.send(Item::Job(Job { facts, action, piece: (index, pieces) }))?;
-            facts.due_ns = None.into();
+            self.sender.send(Planned::Job(Job { logged, action, piece: (index, pieces) }))?;
+            logged.due_ns = None.into();
         }
         Ok(())
     }
@@ -219,43 +220,47 @@ impl Emitter {
             if !self.geometry.can_resize {
                 return Err(target::cannot_resize(job.name()));
             }
-            if job.facts.may_fail {
+            if job.logged.may_fail {
                 // Its success would leave every later request on a disk of the wrong size.
                 return Ok(false);
             }
             (self.geometry.size_bytes, self.growth) = (size_bytes, Growth::ForWrites);
         }
         if let Growth::ForAll { highest_bytes } = &mut self.growth
-            && !job.facts.may_fail
+            && !job.logged.may_fail
         {
             *highest_bytes = end_bytes.max(*highest_bytes);
         }
         match self.growth {
             _ if end_bytes <= self.geometry.size_bytes => {}
-            _ if job.facts.may_fail => return Ok(false),
+            _ if job.logged.may_fail => return Ok(false),
             Growth::ForAll { .. } => self.resize(
-                &job.facts,
+                &job.logged,
                 end_bytes.checked_next_multiple_of(GROWTH_BYTES).unwrap_or(end_bytes),
             )?,
             Growth::ForWrites if matches!(job.action, Action::Write(..)) => {
                 self.note(Note::Extended)?;
-                self.resize(&job.facts, end_bytes)?;
+                self.resize(&job.logged, end_bytes)?;
             }
             _ => return Err(target::too_small(job.name(), end_bytes, self.geometry.size_bytes)),
         }
         Ok(true)
     }
 
-    fn resize(&mut self, cause: &Facts, size_bytes: u64) -> Result<()> {
+    fn resize(&mut self, cause: &LoggedRequest, size_bytes: u64) -> Result<()> {
         self.geometry.size_bytes = size_bytes;
-        let facts =
-            Facts { id: cause.id, number: cause.number, is_extra: true, ..Facts::default() };
-        self.sender.send(Item::Job(Job::whole(facts, Action::Resize { size_bytes })))
+        let logged = LoggedRequest {
+            id: cause.id,
+            number: cause.number,
+            is_extra: true,
+            ..LoggedRequest::default()
+        };
+        self.sender.send(Planned::Job(Job::whole(logged, Action::Resize { size_bytes })))
     }
 
-    pub(super) fn finish(mut self, mut result: Result<()>, warnings: Vec<String>) {
+    pub(super) fn finish(mut self, mut result: Result<()>, warnings: Vec<iolog::Warning>) {
         if let Growth::ForAll { highest_bytes } = self.growth {
-            result = result.and(self.resize(&Facts::default(), highest_bytes));
+            result = result.and(self.resize(&LoggedRequest::default(), highest_bytes));
         }
         self.sender.finish((result, warnings));
     }

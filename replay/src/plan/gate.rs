@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use iolog::{Event, Place, Result};
 
 use super::emit::Emitter;
-use crate::feed;
-use crate::survey::{Survey, Surveyor};
+use super::survey::{Survey, Surveyor};
+use crate::request::feed;
 
 pub(crate) struct Gate {
     /// For a pipe, which is surveyed as far as the look-ahead reaches.
@@ -50,7 +50,7 @@ impl Gate {
     }
 
     /// Tells whoever is waiting how planning ended.
-    pub(super) fn finish(mut self, result: Result<()>, warnings: Vec<String>) {
+    pub(super) fn finish(mut self, result: Result<()>, warnings: Vec<iolog::Warning>) {
         if let (Err(error), Some((_, report))) = (&result, &self.surveying) {
             let _ = report.send(Err(error.clone()));
         } else if let Some(emitter) = self.emitter.take().or_else(|| self.go.recv().ok()) {

@@ -2,6 +2,9 @@
 
 mod emit;
 mod gate;
+mod look_ahead;
+pub(crate) mod prepare;
+pub(crate) mod survey;
 mod timeline;
 
 use std::collections::{HashMap, VecDeque};
@@ -9,64 +12,22 @@ use std::collections::{HashMap, VecDeque};
 use emit::Borrowed;
 pub(crate) use emit::{Emitter, Growth};
 pub(crate) use gate::Gate;
+use iolog::state::{DefinedBytes, OpenRequest, Outcome};
 use iolog::{
     Body, Complete, Content, DigestBlock, Error, Event, Header, OpKind, Ordering, Pairing, Payload,
     Place, Result, Source, Start,
 };
-pub(crate) use timeline::Timeline;
+use look_ahead::{Held, LOOK_AHEAD_BYTES, Waiting, cost_bytes, is_large};
+use survey::Survey;
+use timeline::Timeline;
 
 use crate::Options;
-use crate::buffer::Buffer;
-use crate::certainty::{self, Certainty, Effect};
-use crate::expected::Expected;
-use crate::job::{Action, Facts, Job, Note};
-use crate::survey::{Outcome, Survey};
-
-/// How far the planner reads past a request to learn its outcome, in [`cost_bytes`].
-pub(crate) const LOOK_AHEAD_BYTES: u64 = 16 << 20;
-/// A longer read or write is never held whole.
-const LARGE_BYTES: u64 = 4 << 20;
-
-#[inline]
-fn is_large(event: &Event<'_>) -> bool {
-    match &event.body {
-        Body::Start(start) => start.content.size_bytes() > LARGE_BYTES,
-        Body::Complete(complete) => {
-            complete.content != Content::None
-                && complete.extent().is_some_and(|read| read.length_bytes > LARGE_BYTES)
-        }
-        _ => false,
-    }
-}
-
-/// The memory that holding an event takes. A large payload pushes out everything before it, so
-/// that it can be issued straight from the source.
-#[inline]
-pub(crate) fn cost_bytes(event: &Event<'_>) -> u64 {
-    let other_bytes = match &event.body {
-        Body::Start(start) => size_of_val(start.op.extents()),
-        Body::Mark(name) => name.len(),
-        _ => 0,
-    };
-    let content_bytes =
-        if is_large(event) { LOOK_AHEAD_BYTES } else { event.content().size_bytes() };
-    (size_of::<Held>() + other_bytes) as u64 + content_bytes
-}
-
-enum Waiting {
-    /// With its outcome, once that is known.
-    Request(Job, Option<Outcome>),
-    Note(Note),
-}
-
-struct Held {
-    position_bytes: u64,
-    waiting: Waiting,
-}
-
+use crate::request::buffer::Buffer;
+use crate::request::expected::Expected;
+use crate::request::job::{Action, Job, LoggedRequest, Note};
 struct Open {
     number: u64,
-    certainty: certainty::Open,
+    defined_bytes: OpenRequest,
     /// Its place among all that has been held, if it is inside the window.
     serial: Option<u64>,
     /// Whether the target gets the bytes that the recorded disk got, if it succeeds.
@@ -81,7 +42,7 @@ pub(crate) struct Planner {
     scanned: Option<(u64, HashMap<u64, Outcome>)>,
     gate: Gate,
     timeline: Timeline,
-    certainty: Certainty,
+    defined_bytes: DefinedBytes,
     /// Whether the target lacks what the recorded disk held where the window begins.
     lacks_base: bool,
     open: Pairing<Open>,
@@ -109,7 +70,7 @@ impl Planner {
             scanned: scan.map(|scan| (scan.events, std::mem::take(&mut scan.far_outcomes))),
             gate,
             timeline: Timeline::new(&options),
-            certainty: Certainty::new(has_payloads && !options.remap.moves_requests()),
+            defined_bytes: DefinedBytes::new(has_payloads && !options.remap.moves_requests()),
             lacks_base: options.prefill || (options.new_target && (header.cut || has_base)),
             options,
             open: Pairing::new(),
@@ -123,7 +84,7 @@ impl Planner {
     /// The planning thread's whole life.
     pub(crate) fn run(mut self, mut source: impl Source) {
         let result = self.plan(&mut source);
-        self.gate.finish(result, source.take_warnings());
+        self.gate.finish(result, source.take_typed_warnings());
     }
 
     fn plan(&mut self, source: &mut impl Source) -> Result<()> {
@@ -159,7 +120,7 @@ impl Planner {
         self.gate.observe(event, place)?;
         if self.lacks_base && place == Place::Inside {
             self.lacks_base = false;
-            self.certainty.forget(event.number);
+            self.defined_bytes.forget(event.number);
         }
         let position_bytes = self.position_bytes;
         self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
@@ -169,7 +130,7 @@ impl Planner {
             Body::Complete(complete) => return self.complete(event, complete),
             Body::Mark(name) => Note::Mark((*name).to_owned()),
             Body::Gap(_) => {
-                self.certainty.forget(event.number);
+                self.defined_bytes.forget(event.number);
                 Note::Gap
             }
             _ => return Ok(()),
@@ -190,24 +151,24 @@ impl Planner {
     ) -> Result<()> {
         let (number, kind, is_inside) = (event.number, start.op.kind(), place == Place::Inside);
         let data = if let Content::Data(data) = start.content { Some(data) } else { None };
-        let mut facts = Facts {
+        let mut logged = LoggedRequest {
             id: start.id,
             number,
             completed_at: Some(number).into(),
             flags: start.flags,
-            ..Facts::default()
+            ..LoggedRequest::default()
         };
         if self.ordering != Ordering::StartsOnly {
             self.open_inside += u64::from(is_inside);
-            let certainty;
-            (certainty, facts.raced) = self.certainty.start(number, &start.op);
-            let is_known = kind != OpKind::Discard && (kind != OpKind::Write || data.is_some());
+            let defined_bytes = self.defined_bytes.start(number, &start.op);
+            logged.raced = defined_bytes.races();
+            let is_known = kind != OpKind::Write || data.is_some();
             let is_applied =
                 if is_inside { !self.options.skips(kind) } else { place == Place::Before };
             let serial = is_inside.then_some(self.released + self.held.len() as u64);
             self.open.start(
                 start.id,
-                Open { number, certainty, serial, is_exact: is_known && is_applied },
+                Open { number, defined_bytes, serial, is_exact: is_known && is_applied },
             )?;
         }
         if !is_inside {
@@ -216,8 +177,8 @@ impl Planner {
             return Ok(());
         }
         let (due_ns, time_went_back) = self.timeline.start(event.time_ns);
-        (facts.due_ns, facts.time_went_back) = (due_ns.into(), time_went_back);
-        let mut job = Job::whole(facts, Action::of(&start.op));
+        (logged.due_ns, logged.time_went_back) = (due_ns.into(), time_went_back);
+        let mut job = Job::whole(logged, Action::of(&start.op));
         let outcome = (self.ordering == Ordering::StartsOnly).then_some(Outcome::Done);
         if is_large(event) {
             let borrowed = Borrowed { content: start.content, ..Borrowed::default() };
@@ -239,7 +200,7 @@ impl Planner {
         let Some(open) = self.open.complete(complete.id) else {
             // What it changed is unknown, unless its payload shows that it was a read.
             if complete.start.is_none() && complete.content == Content::None {
-                self.certainty.forget(event.number);
+                self.defined_bytes.forget(event.number);
             }
             return Ok(());
         };
@@ -249,29 +210,28 @@ impl Planner {
         let read = complete
             .extent()
             .filter(|_| complete.content != Content::None && outcome != Outcome::Failed);
-        let defined =
-            read.map_or_else(Vec::new, |read| self.certainty.defined_for(&open.certainty, read));
-        let may_fail = kind == OpKind::Read && self.certainty.met_resize(&open.certainty);
+        let defined = read.map_or_else(Vec::new, |read| {
+            self.defined_bytes.defined_for(&open.defined_bytes, read)
+        });
+        let may_fail = kind == OpKind::Read && self.defined_bytes.met_resize(&open.defined_bytes);
         let held = open
             .serial
             .and_then(|serial| self.held.get_mut(serial.checked_sub(self.released)? as usize));
         let was_guessed = held.is_none() && open.serial.is_some() && self.scanned.is_none();
-        let effect = match outcome {
-            Outcome::Done if open.is_exact => Effect::Known { length_bytes: u64::MAX },
-            Outcome::Short { transferred_bytes }
-                if open.is_exact && open.serial.is_some() && !was_guessed =>
-            {
-                Effect::Known { length_bytes: transferred_bytes }
-            }
-            _ => Effect::Unknown,
-        };
-        self.certainty.complete(&open.certainty, event.number, effect);
+        // A short write that was not ours to issue, or was issued whole, leaves other bytes here.
+        let is_followed = outcome == Outcome::Done || (open.serial.is_some() && !was_guessed);
+        self.defined_bytes.complete(
+            &open.defined_bytes,
+            event.number,
+            outcome,
+            open.is_exact && is_followed,
+        );
 
         if let Some(Held { waiting: Waiting::Request(job, known), .. }) = held {
             *known = Some(outcome);
-            job.facts.completed_at = Some(event.number).into();
-            job.facts.recorded_latency_ns = event.duration_ns().into();
-            job.facts.may_fail = may_fail;
+            job.logged.completed_at = Some(event.number).into();
+            job.logged.recorded_latency_ns = event.duration_ns().into();
+            job.logged.may_fail = may_fail;
             if let (Action::Read(_, expected), Some(read)) = (&mut job.action, read) {
                 *expected = Expected::new(complete.content, self.block, read, read, &defined);
             }
@@ -286,13 +246,13 @@ impl Planner {
         {
             // It was issued before its payload came. The bytes that can be judged have not changed
             // since, so reading them again here gives the same answer.
-            let facts = Facts {
+            let logged = LoggedRequest {
                 id: complete.id,
                 number: open.number,
                 is_extra: true,
                 may_fail,
                 flags: iolog::Flags::ASYNC,
-                ..Facts::default()
+                ..LoggedRequest::default()
             };
             if is_large(event) {
                 let borrowed =
@@ -300,13 +260,13 @@ impl Planner {
                 return self
                     .gate
                     .emitter()?
-                    .job(Job::whole(facts, Action::Read(read, None)), borrowed);
+                    .job(Job::whole(logged, Action::Read(read, None)), borrowed);
             }
             let action = Action::Read(
                 read,
                 Expected::new(complete.content, self.block, read, read, &defined),
             );
-            self.hold(Waiting::Request(Job::whole(facts, action), Some(Outcome::Done)));
+            self.hold(Waiting::Request(Job::whole(logged, action), Some(Outcome::Done)));
         }
         Ok(())
     }
@@ -346,23 +306,24 @@ impl Planner {
             Waiting::Note(note) => return emitter.note(note),
             Waiting::Request(job, outcome) => (job, outcome.or(fallback)),
         };
-        let far = || self.scanned.as_ref()?.1.get(&job.facts.number).copied();
+        let far = || self.scanned.as_ref()?.1.get(&job.logged.number).copied();
         let (outcome, kind) =
             (outcome.or_else(far).unwrap_or(Outcome::Done), job.action.op().kind());
         if self.options.skips(kind) {
-            return emitter.skip(&job.facts, Note::SkippedByChoice { is_change: kind.is_change() });
+            return emitter
+                .skip(&job.logged, Note::SkippedByChoice { is_change: kind.is_change() });
         }
         match outcome {
             Outcome::Done => {}
             Outcome::Failed if !self.options.include_failed => {
-                return emitter.skip(&job.facts, Note::SkippedAsFailed);
+                return emitter.skip(&job.logged, Note::SkippedAsFailed);
             }
-            Outcome::Failed => job.facts.may_fail = true,
+            Outcome::Failed => job.logged.may_fail = true,
             Outcome::Unfinished => {
-                (job.facts.unfinished, job.facts.completed_at) = (true, None.into());
-                job.facts.may_fail = kind == OpKind::Read;
+                (job.logged.unfinished, job.logged.completed_at) = (true, None.into());
+                job.logged.may_fail = kind == OpKind::Read;
             }
-            Outcome::Short { transferred_bytes } => {
+            Outcome::Short(transferred_bytes) => {
                 job.action
                     .extents_mut()
                     .iter_mut()

@@ -38,7 +38,7 @@ impl Timeline {
         }
     }
 
-    /// A request's [`due_ns`](crate::job::Facts::due_ns), and whether its time went backwards.
+    /// A request's [`due_ns`](crate::request::job::LoggedRequest::due_ns), and whether its time went backwards.
     #[inline]
     pub(crate) fn start(&mut self, time_ns: Option<u64>) -> (Option<u64>, bool) {
         let Some(time_ns) = time_ns else { return (None, false) };

@@ -1,19 +1,16 @@
-//! A smaller log: some of the original's items, with shorter ranges.
+//! A smaller log: some of the original's entries, with shorter ranges.
 
 use std::collections::{HashMap, HashSet};
 
-use iolog::{
-    Body, Content, Event, Extent, Op, OpKind, Ordering, RangeMap, Result, Sink, Start, Writer,
-};
+use iolog::{Body, Content, Event, Extent, Op, OpKind, RangeMap, Result, Sink, Start, Writer};
 
-use super::original::{Item, Kept, Line, Original, Request, Writers};
-use crate::certainty::Certainty;
-use crate::job::Action;
+use super::original::{DiskState, Entry, Kept, Line, Original, Request};
+use crate::request::job::Action;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Choice {
-    pub(super) item: usize,
-    /// Parts of the item's own.
+    pub(super) entry: usize,
+    /// Parts of the entry's own.
     pub(super) extents: Vec<Extent>,
 }
 
@@ -38,50 +35,51 @@ impl Choice {
 
 impl Candidate {
     pub(super) fn whole(original: &Original) -> Self {
-        let extents = |item: &Item| {
-            item.request().map_or(Vec::new(), |request| request.action.op().extents().to_vec())
+        let extents = |entry: &Entry| {
+            entry.request().map_or(Vec::new(), |request| request.action.op().extents().to_vec())
         };
         Self {
             kept: original
-                .items
+                .entries
                 .iter()
                 .enumerate()
-                .map(|(item, own)| Choice { item, extents: extents(own) })
+                .map(|(entry, own)| Choice { entry, extents: extents(own) })
                 .collect(),
         }
     }
 
     pub(super) fn requests(&self, original: &Original) -> u64 {
-        self.kept.iter().filter_map(|choice| original.items[choice.item].request()).count() as u64
+        self.kept.iter().filter_map(|choice| original.entries[choice.entry].request()).count()
+            as u64
     }
 
     /// The native log, or `None` if a dropped resize has left a request outside the disk.
     pub(super) fn write(&self, original: &Original) -> Result<Option<Vec<u8>>> {
-        let choices: HashMap<_, _> = self.kept.iter().map(|choice| (choice.item, choice)).collect();
-        let chosen = |item: &usize| Some((*choices.get(item)?, original.items[*item].request()?));
+        let choices: HashMap<_, _> =
+            self.kept.iter().map(|choice| (choice.entry, choice)).collect();
+        let chosen =
+            |entry: &usize| Some((*choices.get(entry)?, original.entries[*entry].request()?));
         let origins: HashSet<_> =
-            choices.keys().filter_map(|item| chosen(item)?.1.flags.origin).collect();
-        let stacks: HashSet<_> = choices.keys().filter_map(|item| chosen(item)?.1.stack).collect();
-        let (mut writer, mut writers) =
-            (Writer::new(Vec::new(), &original.header)?, Writers::new(&original.header));
-        let (mut certainty, mut open) = (Certainty::new(true), HashMap::new());
+            choices.keys().filter_map(|entry| chosen(entry)?.1.flags.origin).collect();
+        let stacks: HashSet<_> =
+            choices.keys().filter_map(|entry| chosen(entry)?.1.stack).collect();
+        let mut writer = Writer::new(Vec::new(), &original.header)?;
+        let mut disk = DiskState::new(&original.header);
         for (number, (time_ns, line)) in (0..).zip(&original.lines) {
             let payload;
             let body = match line {
-                Line::Start(item) => {
-                    let Some((choice, request)) = chosen(item) else { continue };
+                Line::Start(entry) => {
+                    let Some((choice, request)) = chosen(entry) else { continue };
                     let op = choice.op(request);
-                    let fits = writers.start(*item, &op);
+                    let fits = disk.start(*entry, number, &op);
                     // A read that met the end must meet it in the same place.
                     let moves_end = !request.did_fit
                         && op.kind() == OpKind::Read
-                        && writers.size.size_bytes() != request.disk_size_bytes;
+                        && disk.size.size_bytes() != request.disk_size_bytes;
                     if (!fits && request.did_fit) || moves_end {
                         return Ok(None);
                     }
-                    if original.header.ordering != Ordering::StartsOnly {
-                        open.insert(*item, certainty.start(number, &op).0);
-                    }
+
                     let content = match (&request.action, &request.payload) {
                         (Action::Write(whole, _), Kept::Data(data)) => {
                             Content::Data(&data[choice.extents[0].within(*whole)])
@@ -93,14 +91,13 @@ impl Candidate {
                     start.stack = request.stack;
                     Body::Start(start)
                 }
-                Line::Complete(item) => {
+                Line::Complete(entry) => {
                     let Some(((choice, request), mut complete)) =
-                        chosen(item).and_then(|found| Some((found, found.1.completion?)))
+                        chosen(entry).and_then(|found| Some((found, found.1.completion?)))
                     else {
                         continue;
                     };
-                    let Some(open) = open.remove(item) else { continue };
-                    writers.complete(*item, &choice.op(request), &complete);
+                    let runs = disk.complete(*entry, number, &choice.op(request), &complete);
                     if let Action::Read(whole, _) = request.action {
                         let moved = |extent: Extent| {
                             Extent::new(
@@ -109,14 +106,11 @@ impl Candidate {
                             )
                         };
                         let mut defined = RangeMap::new();
-                        certainty
-                            .defined_for(&open, moved(choice.extents[0]))
-                            .into_iter()
-                            .for_each(|run| defined.insert(run, ()));
+                        runs.into_iter().for_each(|run| defined.insert(run, ()));
                         payload = Reread {
                             defined,
                             original,
-                            writers: &writers,
+                            writers: disk.last.ranges(),
                             read: request,
                             recorded: moved(whole),
                         }
@@ -127,11 +121,11 @@ impl Candidate {
                             _ => Content::None,
                         };
                     }
-                    certainty.complete(&open, number, request.effect(&complete));
+
                     Body::Complete(complete)
                 }
-                Line::Mark(item) => match &original.items[*item] {
-                    Item::Mark(name) if choices.contains_key(item) => Body::Mark(name),
+                Line::Mark(entry) => match &original.entries[*entry] {
+                    Entry::Mark(name) if choices.contains_key(entry) => Body::Mark(name),
                     _ => continue,
                 },
                 Line::Context(context) if !origins.contains(&context.id) => continue,
@@ -140,7 +134,7 @@ impl Candidate {
                 Line::Stack(stack) => Body::Stack(stack),
                 // It stays, because reads after it may be of bytes that the log cannot account for.
                 Line::Gap(gap) => {
-                    certainty.forget(number);
+                    disk.defined_bytes.forget(number);
                     Body::Gap(*gap)
                 }
                 Line::Exit(exit) => Body::Exit(*exit),
@@ -156,7 +150,7 @@ impl Candidate {
 /// Works out what a recorded read would have returned among the writes that are left.
 struct Reread<'a> {
     original: &'a Original,
-    writers: &'a Writers,
+    writers: &'a RangeMap<usize>,
     read: &'a Request,
     /// What its payload covers.
     recorded: Extent,
@@ -189,7 +183,7 @@ impl Reread<'_> {
 
     /// Each run of `extent` with its last writer now, and whether what was recorded stands there.
     fn runs(&self, extent: Extent) -> impl Iterator<Item = (Extent, Option<usize>, bool)> {
-        self.writers.last.cover(extent).flat_map(move |(run, writer)| {
+        self.writers.cover(extent).flat_map(move |(run, writer)| {
             let writer = writer.copied();
             self.read.sources.cover(run).flat_map(move |(part, then)| {
                 self.defined.cover(part).map(move |(piece, now)| {
@@ -202,7 +196,7 @@ impl Reread<'_> {
     fn bytes(&self, extent: Extent) -> Option<Vec<u8>> {
         let mut bytes = vec![0; extent.length_bytes as usize];
         for (run, writer, is_as_recorded) in self.runs(extent) {
-            let writer = writer.and_then(|item| self.original.items[item].request());
+            let writer = writer.and_then(|entry| self.original.entries[entry].request());
             let source = match (
                 &self.read.payload,
                 writer.map(|writer| (&writer.action, &writer.payload)),

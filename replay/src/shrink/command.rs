@@ -5,9 +5,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use iolog::{Error, Result, Source};
+use iolog_support::command::{self, Ending};
 
 use super::{Shrinker, Shrunk};
-use crate::process::{self, Ending};
 
 impl Shrinker {
     /// Shrinks for as long as the command that `command_for` makes ends as it does for the whole
@@ -24,11 +24,11 @@ impl Shrinker {
     ) -> Result<Shrunk> {
         let mut first = None;
         self.shrink(source, |log| {
-            let folder = process::private_folder()?;
+            let folder = command::private_folder()?;
             let path = folder.path().join("try.log");
             std::fs::write(&path, log).map_err(|error| Error::from(error).at(path.display()))?;
             let Some((ending, printed)) =
-                process::run(&mut command_for(&path), timeout, &self.stop)?
+                command::run(&mut command_for(&path), timeout, &self.stop)?
             else {
                 return Ok(false);
             };

@@ -6,11 +6,14 @@ mod command;
 mod original;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use candidate::Candidate;
-use iolog::{Error, Extent, Result, Source};
+use iolog::{Error, Extent, Result, Source, Warning, WarningKind};
 use original::Original;
+
+use crate::Hint;
 
 /// The smallest log that was found.
 #[derive(Clone, Debug)]
@@ -28,6 +31,8 @@ pub struct Shrunk {
     pub was_stopped: bool,
     /// Reasons to doubt the result.
     pub warnings: Vec<String>,
+    /// The same, each with its kind and its hint.
+    pub typed_warnings: Vec<Warning>,
 }
 
 /// Shrinks a log by dropping requests and then shortening them. The log is held in memory.
@@ -83,27 +88,30 @@ impl Shrinker {
             return Err(Error::refused(cause));
         }
         loop {
-            while search.drop_items()? {}
+            while search.drop_entries()? {}
             if !search.shorten_requests()? {
                 break;
             }
         }
         let (tries, requests) = self.progress();
-        let doubts = [
-            (requests == 0).then_some(
-                "the command fails on a log with no requests too, so the log may not be the cause; \
-                 try --match",
-            ),
+        let warn = |message| Warning::new(WarningKind::Result, message);
+        let needless =
+            "the command fails on a log with no requests too, so the log may not be the cause";
+        let warnings = [
+            (requests == 0).then(|| warn(needless).with_hint(Hint::MatchOutput)),
             // Every try after the first would have been misjudged, and the log would seem minimal.
             (!search.is_stopped() && !(search.fails)(&search.log)? && !search.is_stopped())
                 .then_some(
                     "the result did not fail in the same way when it was tried again, so it may be \
                  neither failing nor small; the command is flaky, or keeps something between \
                  tries, such as an image that is not named after {}",
-                ),
+                )
+                .map(warn),
         ];
+        let typed_warnings = Vec::from_iter(warnings.into_iter().flatten());
         Ok(Shrunk {
-            warnings: doubts.into_iter().flatten().map(str::to_owned).collect(),
+            warnings: Warning::messages(&typed_warnings),
+            typed_warnings,
             was_stopped: search.is_stopped(),
             log: search.log,
             original_requests,
@@ -141,8 +149,8 @@ impl<F: FnMut(&[u8]) -> Result<bool>> Search<'_, F> {
         Ok(fails)
     }
 
-    /// Tries without ever smaller runs of items, from the end, where most have played no part.
-    fn drop_items(&mut self) -> Result<bool> {
+    /// Tries without ever smaller runs of entries, from the end, where most have played no part.
+    fn drop_entries(&mut self) -> Result<bool> {
         let (count, mut run) = (self.best.kept.len(), self.best.kept.len().div_ceil(2));
         while run > 0 {
             let mut end = self.best.kept.len();
@@ -160,7 +168,7 @@ impl<F: FnMut(&[u8]) -> Result<bool>> Search<'_, F> {
     fn shorten_requests(&mut self) -> Result<bool> {
         let before = self.best.clone();
         for index in 0..self.best.kept.len() {
-            let Some(unit_bytes) = self.original.items[self.best.kept[index].item].unit_bytes()
+            let Some(unit_bytes) = self.original.entries[self.best.kept[index].entry].unit_bytes()
             else {
                 continue;
             };

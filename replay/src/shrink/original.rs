@@ -1,13 +1,14 @@
 //! A log in memory, with where each recorded read got its bytes from.
 
-use iolog::internal::SizeTracker;
+use std::collections::HashMap;
+
+use iolog::state::{DefinedBytes, Footprint, LastWriters, OpenRequest, Outcome, SizeTracker};
 use iolog::{
     Body, Complete, Content, Context, Event, Exit, Extent, Fingerprint, Flags, Gap, Header, Op,
     Ordering, Pairing, RangeMap, Result, Source,
 };
 
-use crate::certainty::{Certainty, Effect};
-use crate::job::Action;
+use crate::request::job::Action;
 
 /// An owned [`Content`].
 pub(super) enum Kept {
@@ -37,17 +38,17 @@ pub(super) struct Request {
     /// Whether it lay within the disk.
     pub(super) did_fit: bool,
     pub(super) disk_size_bytes: Option<u64>,
-    /// For a read: the bytes that the recording defines, each with the item that last changed it.
+    /// For a read: the bytes that the recording defines, each with the entry that last changed it.
     pub(super) sources: RangeMap<Option<usize>>,
 }
 
 /// What can be dropped.
-pub(super) enum Item {
+pub(super) enum Entry {
     Request(Box<Request>),
     Mark(String),
 }
 
-impl Item {
+impl Entry {
     pub(super) fn request(&self) -> Option<&Request> {
         if let Self::Request(request) = self { Some(request) } else { None }
     }
@@ -69,7 +70,7 @@ impl Item {
     }
 }
 
-/// An event, which names its item if it has one.
+/// An event, which names its entry if it has one.
 pub(super) enum Line {
     Start(usize),
     Complete(usize),
@@ -83,50 +84,75 @@ pub(super) enum Line {
 
 pub(super) struct Original {
     pub(super) header: Header,
-    pub(super) items: Vec<Item>,
+    pub(super) entries: Vec<Entry>,
     pub(super) lines: Vec<(Option<u64>, Line)>,
     /// Whether bytes that nothing has written can be taken for zeros.
     pub(super) is_base_blank: bool,
 }
 
-/// Follows a disk's size and who last changed each byte.
-pub(super) struct Writers {
-    pub(super) last: RangeMap<usize>,
+/// What a log has made of the disk so far, for the original and for each smaller one alike.
+pub(super) struct DiskState {
+    /// By entry.
+    pub(super) last: LastWriters<usize>,
     pub(super) size: SizeTracker,
+    pub(super) defined_bytes: DefinedBytes,
+    has_completions: bool,
+    open: HashMap<usize, OpenRequest>,
 }
 
-impl Writers {
+impl DiskState {
     pub(super) fn new(header: &Header) -> Self {
-        Self { last: RangeMap::new(), size: SizeTracker::new(header) }
+        let (last, open) = Default::default();
+        let has_completions = header.ordering != Ordering::StartsOnly;
+        Self {
+            last,
+            size: SizeTracker::new(header),
+            defined_bytes: DefinedBytes::new(true),
+            has_completions,
+            open,
+        }
     }
 
     /// Returns whether the request lies within the disk.
-    pub(super) fn start(&mut self, item: usize, op: &Op<'_>) -> bool {
+    pub(super) fn start(&mut self, entry: usize, number: u64, op: &Op<'_>) -> bool {
         let size_bytes = self.size.size_bytes().unwrap_or(u64::MAX);
-        self.size.start(item as u64, op);
+        self.size.start(entry as u64, op);
+        if self.has_completions {
+            self.open.insert(entry, self.defined_bytes.start(number, op));
+        }
         op.extents().iter().all(|extent| extent.end_bytes() <= size_bytes)
     }
 
-    pub(super) fn complete(&mut self, item: usize, op: &Op<'_>, complete: &Complete<'_>) {
-        self.size.complete(item as u64, complete);
-        match (op, complete.transferred_bytes) {
-            _ if complete.status.is_err() || !op.kind().is_change() => {}
-            (Op::Resize { size_bytes }, _) => {
-                self.last.insert(Extent::between(*size_bytes, u64::MAX), item)
-            }
-            (Op::Write(extent) | Op::WriteZeroes { extent, .. }, Some(moved_bytes)) => {
-                self.last.insert(Extent::new(extent.offset_bytes, moved_bytes), item);
-            }
-            _ => op.extents().iter().for_each(|&extent| self.last.insert(extent, item)),
+    /// For a read, returns the runs of what it moved that the log defines.
+    pub(super) fn complete(
+        &mut self,
+        entry: usize,
+        number: u64,
+        op: &Op<'_>,
+        complete: &Complete<'_>,
+    ) -> Vec<Extent> {
+        let Some(open) = self.open.remove(&entry) else { return Vec::new() };
+        let (footprint, outcome) = (Footprint::of(op), Outcome::of(complete));
+        let mut defined = Vec::new();
+        if op.kind().is_change() {
+            self.size.complete(entry as u64, complete);
+            self.last.complete(&footprint, outcome, entry);
+        } else {
+            defined.extend(
+                footprint
+                    .moved(outcome)
+                    .flat_map(|read| self.defined_bytes.defined_for(&open, read)),
+            );
         }
+        self.defined_bytes.complete(&open, number, outcome, true);
+        defined
     }
 }
 
 struct Loader {
     original: Original,
-    writers: Writers,
-    certainty: Certainty,
-    open: Pairing<(usize, crate::certainty::Open)>,
+    disk: DiskState,
+    open: Pairing<usize>,
 }
 
 impl Original {
@@ -137,12 +163,9 @@ impl Original {
             .any(|key| header.metadata_value(key).is_some());
         let is_base_blank = !header.cut
             && (is_made_up || Fingerprint::of_base(&header).is_some_and(|base| base.is_blank()));
-        let (writers, original) = (
-            Writers::new(&header),
-            Self { header, items: Vec::new(), lines: Vec::new(), is_base_blank },
-        );
-        let mut loader =
-            Loader { original, writers, certainty: Certainty::new(true), open: Pairing::new() };
+        let (disk, open) = (DiskState::new(&header), Pairing::new());
+        let original = Self { header, entries: Vec::new(), lines: Vec::new(), is_base_blank };
+        let mut loader = Loader { original, disk, open };
         while let Some(event) = source.next_event()? {
             let line = loader.take(&event)?;
             loader.original.lines.extend(line.map(|line| (event.time_ns, line)));
@@ -153,35 +176,32 @@ impl Original {
 
 impl Loader {
     fn take(&mut self, event: &Event<'_>) -> Result<Option<Line>> {
-        let (items, index) = (&mut self.original.items, self.original.lines.len());
+        let (entries, index) = (&mut self.original.entries, self.original.lines.len());
         Ok(Some(match event.body {
             Body::Start(start) => {
                 if self.original.header.ordering != Ordering::StartsOnly {
-                    self.open.start(
-                        start.id,
-                        (items.len(), self.certainty.start(index as u64, &start.op).0),
-                    )?;
+                    self.open.start(start.id, entries.len())?;
                 }
-                items.push(Item::Request(Box::new(Request {
+                entries.push(Entry::Request(Box::new(Request {
                     id: start.id,
                     action: Action::of(&start.op),
                     flags: start.flags,
                     stack: start.stack,
                     completion: None,
                     payload: Kept::of(start.content),
-                    did_fit: self.writers.start(items.len(), &start.op),
-                    disk_size_bytes: self.writers.size.size_bytes(),
+                    did_fit: self.disk.start(entries.len(), index as u64, &start.op),
+                    disk_size_bytes: self.disk.size.size_bytes(),
                     sources: RangeMap::new(),
                 })));
-                Line::Start(items.len() - 1)
+                Line::Start(entries.len() - 1)
             }
             Body::Complete(complete) => return Ok(self.complete(&complete, index as u64)),
             Body::Mark(name) => {
-                items.push(Item::Mark(name.to_owned()));
-                Line::Mark(items.len() - 1)
+                entries.push(Entry::Mark(name.to_owned()));
+                Line::Mark(entries.len() - 1)
             }
             Body::Gap(gap) => {
-                self.certainty.forget(index as u64);
+                self.disk.defined_bytes.forget(index as u64);
                 Line::Gap(gap)
             }
             Body::Context(context) => Line::Context(context.clone()),
@@ -193,38 +213,22 @@ impl Loader {
     }
 
     fn complete(&mut self, complete: &Complete<'_>, number: u64) -> Option<Line> {
-        let (item, open) = self.open.complete(complete.id)?;
-        let Item::Request(request) = &mut self.original.items[item] else { return None };
-        if let Some(read) = complete
-            .extent()
-            .filter(|_| complete.content != Content::None && complete.status.is_ok())
+        let entry = self.open.complete(complete.id)?;
+        let Entry::Request(request) = &mut self.original.entries[entry] else { return None };
+        let defined = self.disk.complete(entry, number, &request.action.op(), complete);
+        if complete.content != Content::None && complete.status.is_ok() && complete.start.is_some()
         {
             request.payload = Kept::of(complete.content);
-            for run in self.certainty.defined_for(&open, read) {
-                self.writers
-                    .last
-                    .cover(run)
-                    .for_each(|(part, writer)| request.sources.insert(part, writer.copied()));
+            for (part, writer) in
+                defined.into_iter().flat_map(|run| self.disk.last.ranges().cover(run))
+            {
+                request.sources.insert(part, writer.copied());
             }
         }
-        self.certainty.complete(&open, number, request.effect(complete));
-        self.writers.complete(item, &request.action.op(), complete);
         let mut kept = Complete::new(complete.id, complete.status);
         (kept.transferred_bytes, kept.foreign_status) =
             (complete.transferred_bytes, complete.foreign_status);
         request.completion = Some(kept);
-        Some(Line::Complete(item))
-    }
-}
-
-impl Request {
-    pub(super) fn effect(&self, complete: &Complete<'_>) -> Effect {
-        match (&self.action, complete.status, complete.transferred_bytes) {
-            (Action::Discard(_), ..) | (_, Err(_), _) => Effect::Unknown,
-            (Action::Write(..) | Action::WriteZeroes { .. }, _, Some(length_bytes)) => {
-                Effect::Known { length_bytes }
-            }
-            _ => Effect::Known { length_bytes: u64::MAX },
-        }
+        Some(Line::Complete(entry))
     }
 }

@@ -10,15 +10,14 @@ use std::time::Duration;
 use clap::Args;
 use iolog::{Disk, Error, Point, Result};
 use iolog_capture::fuse::Mount;
-use iolog_formats::Trace;
-use iolog_formats::internal::{OutputFile, write_json};
-use iolog_replay::crash::{CrashTest, Delivery, Mounter, Settings, Shard, Tear, Watch};
+use iolog_crash::{CrashTest, Delivery, Mounter, Settings, Shard, Tear, Watch};
+use iolog_formats::{OutputFile, Trace, write_json};
 use serde_json::json;
 
-use super::Status;
 use crate::args::{AccessArgs, LogArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
+use crate::status::Status;
 use crate::template::CommandArgs;
 use crate::units::{parse_duration, parse_size};
 
@@ -175,7 +174,7 @@ fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> 
     OutputFile::check_name(output, arguments.force, base)?;
     let (crash, warnings) = arguments.open(&Watch::default())?.rebuild_with_warnings(state)?;
     console::warn_all(&warnings);
-    iolog_formats::internal::save_raw(&crash.disk(), output, arguments.force)?;
+    iolog_formats::save_raw(&crash.disk(), output, arguments.force)?;
     if arguments.json {
         console::report(|out| write_json(out, &json!({"state": state, "mark": crash.mark()})))?;
     }

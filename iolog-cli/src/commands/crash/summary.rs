@@ -4,9 +4,8 @@ use std::io::{self, Write};
 
 use iolog::Result;
 use iolog_analysis::{CallStack, Symbols};
-use iolog_formats::internal::{Plain, write_json};
-use iolog_replay::crash::{Cause, Loss, Report};
-use serde_json::{Value, json};
+use iolog_crash::{Loss, Report};
+use iolog_formats::{Escaped, write_json};
 
 use crate::console;
 use crate::units::counted;
@@ -15,11 +14,11 @@ use crate::units::counted;
 const OUTPUT_LINES: usize = 8;
 
 pub(super) fn tell(report: &Report, json: bool) -> Result<()> {
-    console::warn_all(&report.warnings);
+    console::warn_all(&report.typed_warnings);
     let mut symbols = Symbols::default();
     let names = &mut |loss: &Loss| symbols.resolve(loss.stack.as_ref()?);
     console::report(|out| match json {
-        true => write_json(out, &report_json(report, names)),
+        true => write_json(out, &report.to_json(&mut |loss| serde_json::json!(names(loss)))),
         false => print(out, report, names),
     })
 }
@@ -50,7 +49,7 @@ fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<(
         }
         let lines: Vec<_> = cause.output.lines().filter(|line| !line.trim().is_empty()).collect();
         for line in &lines[lines.len().saturating_sub(OUTPUT_LINES)..] {
-            writeln!(out, "  | {}", Plain(line))?;
+            writeln!(out, "  | {}", Escaped(line))?;
         }
         writeln!(out)?;
     }
@@ -74,45 +73,4 @@ fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<(
         writeln!(out, "to get an image: iolog crash LOG [BASE] --state ID -o IMAGE")?;
     }
     Ok(())
-}
-
-fn report_json(report: &Report, names: Names<'_>) -> Value {
-    json!({
-        "states_checked": report.states_checked,
-        "states_failed": report.states_failed,
-        "exhaustive": report.is_exhaustive(),
-        "points": report.points,
-        "exhaustive_points": report.exhaustive_points,
-        "ended_early": report.ended_early,
-        "doubts": report.doubts,
-        "failures": Value::from_iter(report.failures.iter().map(|cause| cause_json(cause, names))),
-    })
-}
-
-fn cause_json(cause: &Cause, names: Names<'_>) -> Value {
-    json!({
-        "state": cause.state,
-        "lost": Value::from_iter(cause.lost.iter().map(|loss| loss.id)),
-        "requests": Value::from_iter(cause.lost.iter().map(|loss| loss_json(loss, names(loss)))),
-        "reordered": cause.reordered,
-        "event": cause.event_number,
-        "mark": cause.mark,
-        "reason": cause.reason,
-        "output": cause.output,
-        "states": cause.states,
-    })
-}
-
-fn loss_json(loss: &Loss, stack: Option<CallStack>) -> Value {
-    json!({
-        "id": loss.id,
-        "event": loss.event_number,
-        "op": loss.op.name(),
-        "offset": loss.extent.offset_bytes,
-        "length": loss.extent.length_bytes,
-        "torn": Value::from_iter(loss.torn.iter().map(|run| [run.offset_bytes, run.length_bytes])),
-        "growth": loss.is_growth,
-        "origin": loss.origin.as_ref().map(|by| json!({"name": by.name, "pid": by.pid, "tid": by.tid})),
-        "stack": stack,
-    })
 }

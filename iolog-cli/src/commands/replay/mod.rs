@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use iolog::{Disk, Logger, OpKind, Result};
-use iolog_formats::internal::OutputFile;
-use iolog_formats::{Image, Trace};
+use iolog_formats::{Image, OutputFile, Trace};
 use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
 
-use super::Status;
 use crate::args::{ImageArgs, LogArgs, WindowArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
+use crate::status::Status;
 use crate::units::{self, parse_duration, parse_size};
 
 #[derive(Args)]
@@ -32,7 +31,13 @@ pub(crate) struct Arguments {
     /// Log the replay itself to this file, to compare two devices
     #[arg(long, value_name = "LOG")]
     record: Option<PathBuf>,
-    /// Accept an image that is not the recording's base, and let --record replace a file
+    /// Accept an image that is not the recording's base
+    #[arg(long)]
+    any_base: bool,
+    /// Let --record replace an existing file
+    #[arg(long, requires = "record")]
+    overwrite: bool,
+    /// Both --any-base and --overwrite
     #[arg(long)]
     force: bool,
 
@@ -97,7 +102,7 @@ impl Arguments {
             .depth(self.depth)
             .engine(self.engine)
             .size_bytes(self.size)
-            .any_base(self.force)
+            .any_base(self.any_base || self.force)
             .read_only(self.read_only)
             .prefill(self.prefill)
             .fill(self.fill)
@@ -138,7 +143,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
 
     let image =
         existing.map_or_else(|| image_options.create(name, replay.new_target_size_bytes()), Ok)?;
-    let accepted = replay.onto(target(&image)).map_err(|error| error.at(name.display()));
+    let target = Target::new(&image, image.as_file(), image.capabilities());
+    let accepted = replay.onto(target).map_err(|error| error.at(name.display()));
     let (run, logger) =
         accepted.and_then(|run| record(arguments, &image, run)).inspect_err(|_| {
             if is_new {
@@ -147,7 +153,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             }
         })?;
 
-    if !image.has_flush() && !arguments.read_only {
+    if !image.capabilities().has_flush && !arguments.read_only {
         console::tell(
             "warning",
             "the NBD server has no flush, so flushes do nothing and take no time",
@@ -171,26 +177,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     })
 }
 
-fn target(image: &Image) -> Target<'_> {
-    image.as_file().map_or_else(
-        || {
-            let target = Target::disk(image).can_resize(image.can_resize());
-            target.alignment_bytes(image.alignment_bytes()).discard_zeroes(image.discard_zeroes())
-        },
-        Target::file,
-    )
-}
-
 fn record<'a>(
     arguments: &Arguments,
     image: &Image,
     run: Run<'a>,
 ) -> Result<(Run<'a>, Option<Logger>)> {
     let Some(path) = &arguments.record else { return Ok((run, None)) };
-    OutputFile::check_name(path, arguments.force, &arguments.image.image)?;
+    let overwrite = arguments.overwrite || arguments.force;
+    OutputFile::check_name(path, overwrite, &arguments.image.image)?;
     let builder = Logger::builder()
         .disk_size_bytes(image.size_bytes())
-        .overwrite(arguments.force)
+        .overwrite(overwrite)
         .metadata("iolog.replay.log", arguments.log.log.display().to_string())
         .metadata("iolog.replay.target", arguments.image.image.display().to_string());
     let logger = run

@@ -2,95 +2,33 @@
 
 use std::io::{self, Write};
 
-use iolog::{OpKind, Result};
-use iolog_formats::internal::write_json;
-use iolog_replay::{Difference, Percentiles, Summary};
-use serde_json::{Value, json};
+use iolog::{OpKind, Result, WarningKind};
+use iolog_replay::{Percentiles, Summary};
 
 use crate::console::{self, row};
-use crate::units;
+use crate::{advice, units};
 
 /// The text names no more mismatches than this.
 const MISMATCHES_SHOWN: usize = 10;
 
 pub(super) fn tell(summary: &Summary, json: bool) -> Result<()> {
-    console::warn_all(&summary.warnings);
+    let (notes, warnings): (Vec<_>, Vec<_>) = summary
+        .typed_warnings
+        .iter()
+        .cloned()
+        .partition(|warning| warning.kind() == WarningKind::Latency);
+    console::warn_all(&warnings);
+    let [notes, warnings] =
+        [notes, warnings].map(|all| Vec::from_iter(all.iter().map(advice::of_warning)));
+    let mut as_json = summary.to_json();
+    (as_json["warnings"], as_json["notes"]) = (warnings.into(), notes.clone().into());
     summary.failures.iter().for_each(|failure| console::tell("error", failure));
     summary
         .first_mismatches
         .iter()
         .take(MISMATCHES_SHOWN)
         .for_each(|mismatch| console::tell("mismatch", mismatch));
-    console::report(
-        |out| if json { write_json(out, &as_json(summary)) } else { print(out, summary) },
-    )
-}
-
-pub(crate) fn difference_json(difference: &Difference) -> Value {
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let (kind, expected, found) = match difference {
-        Difference::Bytes { expected, found, .. } => {
-            ("bytes", Some(hex(expected)), Some(hex(found)))
-        }
-        Difference::Digest { expected, found, .. } => {
-            ("digest", Some(format!("{expected:016x}")), Some(format!("{found:016x}")))
-        }
-        _ => ("missing", None, None),
-    };
-    json!({"kind": kind, "offset": difference.offset_bytes(), "expected": expected, "found": found})
-}
-
-fn percentiles_json(times: Percentiles) -> Value {
-    let Percentiles { count, p50_ns, p90_ns, p99_ns, p999_ns, max_ns, .. } = times;
-    json!({"count": count, "p50": p50_ns, "p90": p90_ns, "p99": p99_ns, "p999": p999_ns, "max": max_ns})
-}
-
-fn as_json(summary: &Summary) -> Value {
-    let operations = OpKind::ALL.map(|kind| {
-        let op = summary.op(kind);
-        (
-            kind.name(),
-            json!({
-                "count": op.count,
-                "bytes": op.bytes,
-                "recorded_latency_ns": op.recorded_latency.map(percentiles_json),
-                "replayed_latency_ns": op.replayed_latency.map(percentiles_json),
-            }),
-        )
-    });
-    let mismatches = summary.first_mismatches.iter().map(|read| {
-        json!({
-            "id": read.id,
-            "event": read.event_number,
-            "offset": read.extent.offset_bytes,
-            "length": read.extent.length_bytes,
-            "difference": difference_json(&read.difference),
-        })
-    });
-    let failures = summary.failures.iter().map(|failure| json!({
-        "id": failure.id, "event": failure.event_number, "error": failure.errno.get(), "message": failure.to_string(),
-    }));
-    json!({
-        "requests": summary.requests,
-        "verified_reads": summary.verified_reads,
-        "mismatches": summary.mismatches,
-        "unjudged_reads": summary.unjudged_reads,
-        "elapsed_ns": summary.elapsed_ns,
-        "lateness_ns": percentiles_json(summary.lateness.unwrap_or_default()),
-        "operations": Value::from_iter(operations),
-        "races": summary.races,
-        "unfinished": summary.unfinished,
-        "skipped": {"failed": summary.skipped_failed, "by_choice": summary.skipped_by_choice},
-        "filled_writes": summary.filled_writes,
-        "gaps": summary.gaps,
-        "stopped_at_event": summary.stopped_at_event,
-        "first_mismatches": Value::from_iter(mismatches),
-        "failures": Value::from_iter(failures),
-        "engine": summary.engine.name(),
-        "depth": summary.depth,
-        "warnings": summary.warnings,
-        "notes": summary.notes,
-    })
+    console::answer(json, &as_json, |out| print(out, summary, &notes))
 }
 
 fn spread(times: Option<Percentiles>) -> String {
@@ -99,7 +37,7 @@ fn spread(times: Option<Percentiles>) -> String {
     shown.unwrap_or_else(|| "unknown".into())
 }
 
-fn print(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+fn print(out: &mut dyn Write, summary: &Summary, notes: &[String]) -> io::Result<()> {
     let Summary { requests, engine, depth, verified_reads, mismatches, unjudged_reads, .. } =
         summary;
     writeln!(
@@ -138,7 +76,7 @@ fn print(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
             summary.skipped_failed, summary.skipped_by_choice
         ),
     )?;
-    summary.notes.iter().try_for_each(|note| row(out, "note", note))?;
+    notes.iter().try_for_each(|note| row(out, "note", note))?;
     summary.stopped_at_event.map_or(Ok(()), |event| {
         row(out, "stopped", format_args!("at event {event}, before the end"))
     })

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IoSlice, Seek, Write};
+use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -143,11 +143,17 @@ pub(in crate::disk) fn loop_device_on(file: &File) -> Option<String> {
 }
 
 /// Makes a file that gets its name only once it holds `bytes`, and leaves its cursor at 0.
-pub(crate) fn create_holding(path: &Path, bytes: &[u8], mut options: OpenOptions) -> Option<File> {
-    let folder = std::path::absolute(path).ok()?;
-    let mut file = options.custom_flags(libc::O_TMPFILE).open(folder.parent()?).ok()?;
-    file.write_all(bytes).and_then(|()| file.rewind()).ok()?;
+pub(crate) fn open_unnamed(folder: &Path, mut options: OpenOptions) -> io::Result<File> {
+    options.custom_flags(libc::O_TMPFILE).open(folder)
+}
+
+/// Gives a file from [`create_unnamed`](crate::files::create_unnamed) a name that is not taken.
+pub fn give_name(file: &File, path: &Path) -> io::Result<()> {
     let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
-    rustix::fs::linkat(CWD, unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW).ok()?;
-    Some(file)
+    Ok(rustix::fs::linkat(CWD, unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+/// Makes `to` a copy of `from` that shares its blocks (a reflink), where the file system can.
+pub fn share_blocks(from: &File, to: &File) -> io::Result<()> {
+    Ok(rustix::fs::ioctl_ficlone(to, from)?)
 }

@@ -1,60 +1,37 @@
 //! What `FileDisk` and log files need of the operating system.
 //!
 //! A function that returns `Ok(false)` found that the file cannot do that, and did nothing.
+#![cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has these kinds and modes"))]
 
-#[cfg(target_os = "linux")]
-mod linux;
-#[cfg(not(target_os = "linux"))]
-mod portable;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod platform;
 
-use std::fs::{File, FileType, OpenOptions};
+use std::fs::{File, FileType, Metadata, OpenOptions};
 use std::io;
 #[cfg(unix)]
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 
-#[cfg(target_os = "linux")]
-pub(crate) use linux::*;
-#[cfg(not(target_os = "linux"))]
-pub(crate) use portable::*;
+pub use platform::*;
 
-#[cfg(unix)]
 pub(super) fn is_block_device(kind: FileType) -> bool {
-    kind.is_block_device()
+    cfg_select! { unix => kind.is_block_device(), _ => false }
 }
 
-/// Whether writing to it replaces nothing.
-#[cfg(unix)]
-pub(crate) fn is_stream(kind: FileType) -> bool {
-    kind.is_fifo() || kind.is_char_device()
+/// Whether it is a pipe or a character device, so that writing to it replaces nothing.
+pub fn is_stream(kind: FileType) -> bool {
+    cfg_select! { unix => kind.is_fifo() || kind.is_char_device(), _ => false }
 }
 
-#[cfg(unix)]
-pub(crate) fn keep_private(options: &mut OpenOptions) {
+/// Has a new file be readable by its owner alone, where files have modes.
+pub fn keep_private(options: &mut OpenOptions) {
+    #[cfg(unix)]
     options.mode(0o600);
 }
 
-#[cfg(unix)]
-pub(crate) fn file_number(metadata: &std::fs::Metadata) -> u64 {
-    std::os::unix::fs::MetadataExt::ino(metadata)
+pub(crate) fn file_number(metadata: &Metadata) -> u64 {
+    cfg_select! { unix => metadata.ino(), _ => 0 }
 }
-
-#[cfg(not(unix))]
-pub(crate) fn file_number(_: &std::fs::Metadata) -> u64 {
-    0
-}
-
-#[cfg(not(unix))]
-pub(super) fn is_block_device(_: FileType) -> bool {
-    false
-}
-
-#[cfg(not(unix))]
-pub(crate) fn is_stream(_: FileType) -> bool {
-    false
-}
-
-#[cfg(not(unix))]
-pub(crate) fn keep_private(_: &mut OpenOptions) {}
 
 /// Repeats `transfer`, which is told how much is done, through interruptions and short transfers.
 #[inline]

@@ -3,9 +3,11 @@
 use std::fs::{File, OpenOptions};
 use std::io;
 
-use crate::Extent;
+pub(in crate::disk) use cannot as discard_sectors;
+pub(in crate::disk) use cannot as punch_hole;
+pub(in crate::disk) use cannot as zero_range;
 
-pub(in crate::disk) use {cannot as discard_sectors, cannot as punch_hole, cannot as zero_range};
+use crate::Extent;
 
 pub(in crate::disk) fn read_at(
     file: &File,
@@ -64,6 +66,16 @@ pub(in crate::disk) fn loop_device_on(_: &File) -> Option<String> {
     None
 }
 
-pub(crate) fn create_holding(_: &std::path::Path, _: &[u8], _: OpenOptions) -> Option<File> {
-    None
+pub(crate) fn open_unnamed(_: &std::path::Path, _: OpenOptions) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Fails, since only Linux has files without names.
+pub fn give_name(_: &File, _: &std::path::Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Fails, since only Linux has reflinks here.
+pub fn share_blocks(_: &File, _: &File) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }

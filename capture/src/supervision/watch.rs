@@ -1,0 +1,92 @@
+//! What a recorder does while its front end works: takes orders, and tells of the log's troubles.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use iolog::{Exit, Logger, Mode, Result};
+
+use super::child::Child;
+use super::{CONTROL_VARIABLE, Launch, Notice, Notify, Order, warn};
+
+/// How often the things that cannot wake the recorder are looked at.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(crate) struct Watch<'a> {
+    pub(crate) logger: &'a Logger,
+    pub(crate) notify: &'a Notify,
+    orders: &'a mpsc::Receiver<Order>,
+    control: &'a Path,
+    told_of_error: bool,
+    last_save: Option<PathBuf>,
+}
+
+impl<'a> Watch<'a> {
+    pub(crate) fn new(
+        logger: &'a Logger,
+        notify: &'a Notify,
+        orders: &'a mpsc::Receiver<Order>,
+        control: &'a Path,
+    ) -> Self {
+        Self { logger, notify, orders, control, told_of_error: false, last_save: None }
+    }
+
+    pub(crate) fn command(&self, address: &Path, launch: Launch<'_>) -> Option<Command> {
+        let mut command = launch?(address);
+        command.env(CONTROL_VARIABLE, self.control);
+        Some(command)
+    }
+
+    /// For a front end that serves the disk at `address`.
+    pub(crate) fn run(
+        &mut self,
+        address: &Path,
+        launch: Launch<'_>,
+        spawn: impl FnOnce(Command) -> std::io::Result<std::process::Child>,
+        is_serving: impl Fn() -> bool,
+    ) -> Result<Option<Exit>> {
+        (self.notify)(Notice::Ready(address));
+        let mut child = self
+            .command(address, launch)
+            .map(|command| Child::spawn(command, spawn))
+            .transpose()?;
+        loop {
+            match (&mut child, self.next_order(POLL_INTERVAL)) {
+                (Some(child), Order::Signal(signal)) => child.signal(signal),
+                (None, Order::Stop) => return Ok(None),
+                (None, _) if !is_serving() => return Ok(None),
+                _ => {}
+            }
+            if let Some(exit) = child.as_mut().map(Child::exit).transpose()?.flatten() {
+                return Ok(Some(exit));
+            }
+        }
+    }
+
+    /// Carries out what concerns only the log.
+    pub(crate) fn next_order(&mut self, longest_wait: Duration) -> Order {
+        let order = self.orders.recv_timeout(longest_wait).unwrap_or(Order::Look);
+        if order == Order::Commit {
+            let is_ring = self.logger.header().mode == Some(Mode::Ring);
+            if self.logger.commit().is_ok() && is_ring && self.logger.last_save() == self.last_save
+            {
+                warn(self.notify, "the ring has nothing new to save");
+            }
+        }
+        self.tell_of_save();
+        if let Some(error) = self.logger.error().filter(|_| !self.told_of_error) {
+            self.told_of_error = true;
+            (self.notify)(Notice::LogFailed(&error));
+        }
+        order
+    }
+
+    pub(crate) fn tell_of_save(&mut self) {
+        let newest = self.logger.last_save();
+        if let Some(path) = newest.as_deref().filter(|_| newest != self.last_save) {
+            (self.notify)(Notice::Saved(path));
+        }
+        self.last_save = newest;
+    }
+}

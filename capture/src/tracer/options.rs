@@ -1,0 +1,33 @@
+//! What to trace, and what to keep of it.
+
+use std::path::PathBuf;
+
+use iolog::RegisterMask;
+
+/// Sets up [`FrontEnd::Tracer`](crate::FrontEnd::Trace).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TracerOptions {
+    pub(super) image: PathBuf,
+    pub(super) pid: Option<u32>,
+    pub(super) stacks: bool,
+    pub(super) registers: RegisterMask,
+}
+
+impl TracerOptions {
+    /// Traces what the recorder's command does to this file or block device, under any name.
+    pub fn new(image: impl Into<PathBuf>) -> Self {
+        Self { image: image.into(), pid: None, stacks: false, registers: RegisterMask::default() }
+    }
+
+    iolog::setters! {
+        /// Traces this running process and its descendants instead. They stand still from
+        /// [`Recorder::new`](crate::Recorder::new) until the recorder runs or is dropped, so that a copy
+        /// of the image made between the two is exact.
+        attach: Option<u32> => pid = attach,
+        /// Attaches the call stack to each request.
+        stacks: bool,
+        /// Attaches these registers to each request.
+        registers: RegisterMask,
+    }
+}

@@ -1,0 +1,19 @@
+//! What can be done about an error of a crash test.
+
+/// What can be done about an error, as [`iolog::Error::hint`] gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hint {
+    /// Record again in a way that loses no events.
+    RecordWithoutGaps,
+    /// Record again with the data of writes.
+    RecordWriteData,
+    /// Give the [base](super::CrashTest::base) that the recording began with.
+    GiveBase,
+    /// Test the whole log, [from](super::Settings::from) where the part begins.
+    UseWholeLog,
+    /// Use a larger [atomic unit](super::Settings::atomic_bytes), or let discards become durable.
+    FewerPieces,
+    /// Set only one of [`at`](super::Settings::at) and [`until`](super::Settings::until).
+    AtOrUntil,
+}

@@ -1,0 +1,187 @@
+//! What a checker is given.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::{fmt, io};
+
+use iolog::{Disk, Error, Extent, FileDisk, Flags, Logged, Logger, Mode, Payload, Result, sparse};
+
+use super::layer::{Bytes, Layer};
+use super::point::{CrashPoint, State};
+use super::{hash, id};
+
+/// A state, with all that is needed to build it.
+#[derive(Clone)]
+pub(super) struct CrashState {
+    pub(super) point: Arc<CrashPoint>,
+    pub(super) state: State,
+    /// Of the image.
+    pub(super) hash: u64,
+    /// The crash from which a checker was recovering when this one came.
+    pub(super) parent: Option<Arc<CrashState>>,
+}
+
+impl CrashState {
+    /// Another state of the same crash point.
+    pub(super) fn with(&self, state: State) -> Self {
+        let (point, parent) = (Arc::clone(&self.point), self.parent.clone());
+        Self { hash: point.hash(&state), point, state, parent }
+    }
+
+    pub(super) fn depth(&self) -> u32 {
+        self.parent.as_ref().map_or(0, |parent| parent.depth() + 1)
+    }
+
+    pub(super) fn first_point(&self) -> &CrashPoint {
+        self.parent.as_ref().map_or(&self.point, |parent| parent.first_point())
+    }
+
+    /// Cases with the same key look the same to a checker.
+    pub(super) fn key(&self) -> u64 {
+        let mark = self.first_point().mark.as_ref();
+        hash::pair(self.hash, mark.map_or(0, |name| iolog::digest(name.as_bytes())))
+    }
+
+    pub(super) fn name(&self) -> String {
+        let name = id::name(&self.point, &self.state);
+        self.parent.iter().fold(name, |name, parent| format!("{}+{name}", parent.name()))
+    }
+
+    pub(super) fn layer(&self) -> Layer {
+        self.point.layer(&self.state)
+    }
+}
+
+/// One image that a power cut could have left.
+pub struct Crash {
+    pub(super) case: Arc<CrashState>,
+    logger: Option<Logger>,
+    /// Made when it is first asked for.
+    disk: OnceLock<Arc<dyn Disk>>,
+}
+
+impl Crash {
+    pub(super) fn new(case: Arc<CrashState>, logger: Option<Logger>) -> Self {
+        Self { case, logger, disk: OnceLock::new() }
+    }
+
+    /// The image, as a disk whose changes no other state sees. Each call gives the same disk.
+    pub fn disk(&self) -> Arc<dyn Disk> {
+        Arc::clone(self.disk.get_or_init(|| {
+            let disk = Overlay::new(self.case.layer());
+            match &self.logger {
+                Some(logger) => Arc::new(Logged::new(disk, logger.clone())),
+                None => Arc::new(disk),
+            }
+        }))
+    }
+
+    /// The last mark before the power was first cut.
+    pub fn mark(&self) -> Option<&str> {
+        self.case.first_point().mark.as_deref()
+    }
+
+    /// Saves the image, without any changes made through [`disk`](Self::disk), as a new sparse
+    /// raw file that only its owner can read.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let (path, image) = (path.as_ref(), Overlay::new(self.case.layer()));
+        let file = FileDisk::options().private(true).create(path, 0)?;
+        sparse::copy(&image, file.file()).map_err(|error| Error::from(error).at(path.display()))
+    }
+
+    /// The id of its state.
+    pub fn state(&self) -> String {
+        self.case.name()
+    }
+}
+
+impl fmt::Debug for Crash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Crash").field("state", &self.state()).finish_non_exhaustive()
+    }
+}
+
+/// The log of a checker's recovery, in memory.
+#[derive(Clone, Default)]
+pub(super) struct Recording(Arc<Mutex<Vec<u8>>>);
+
+impl Recording {
+    pub(super) fn logger(&self) -> Result<Logger> {
+        let builder = Logger::builder().mode(Mode::Memory).read_payload(Payload::None);
+        builder.write_payload(Payload::Data).writer(self.clone())
+    }
+
+    pub(super) fn take(&self) -> Vec<u8> {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl io::Write for Recording {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).write(data)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A disk that keeps its changes in memory.
+pub(super) struct Overlay(RwLock<Layer>);
+
+impl Overlay {
+    pub(super) fn new(layer: Layer) -> Self {
+        Self(RwLock::new(layer))
+    }
+
+    fn layer(&self) -> RwLockReadGuard<'_, Layer> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn layer_mut(&self) -> RwLockWriteGuard<'_, Layer> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Disk for Overlay {
+    fn size_bytes(&self) -> u64 {
+        self.layer().size_bytes()
+    }
+
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8], _: Flags) -> io::Result<()> {
+        let layer = self.layer();
+        Extent::new(offset_bytes, buffer.len() as u64).check_on_disk(layer.size_bytes())?;
+        layer.read(offset_bytes, buffer)
+    }
+
+    fn write_at(&self, offset_bytes: u64, data: &[u8], _: Flags) -> io::Result<()> {
+        let (mut layer, extent) = (self.layer_mut(), Extent::new(offset_bytes, data.len() as u64));
+        extent.check_on_disk(layer.size_bytes())?;
+        layer.overwrite(extent, Bytes::new(offset_bytes, data));
+        Ok(())
+    }
+
+    fn flush(&self, _: Flags) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn discard(&self, ranges: &[Extent], _: Flags) -> io::Result<()> {
+        let mut layer = self.layer_mut();
+        ranges.iter().try_for_each(|range| range.check_on_disk(layer.size_bytes()))?;
+        ranges.iter().for_each(|&range| layer.overwrite(range, None));
+        Ok(())
+    }
+
+    fn write_zeroes(&self, extent: Extent, _: bool, flags: Flags) -> io::Result<()> {
+        self.discard(&[extent], flags)
+    }
+
+    fn resize(&self, size_bytes: u64, _: Flags) -> io::Result<()> {
+        self.layer_mut().resize(size_bytes);
+        Ok(())
+    }
+
+    fn find_data(&self, extent: Extent) -> io::Result<Option<Extent>> {
+        self.layer().find_data(extent)
+    }
+}

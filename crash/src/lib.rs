@@ -1,0 +1,60 @@
+//! Builds the images that a power cut could have left, and has a checker judge each.
+//!
+//! `docs/crash-testing.md` states the model. This finds a commit flag that can outlive its data:
+//!
+//! ```
+//! use iolog::{Disk, Flags, Logged, Logger, MemDisk, Payload};
+//! use iolog_crash::{CrashTest, Settings};
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("trace.log");
+//! let logger = Logger::builder().write_payload(Payload::Data).create(&path)?;
+//! let disk = Logged::new(MemDisk::new(8192), logger.clone());
+//! disk.write_at(4096, b"data", Flags::NONE)?;
+//! disk.write_at(0, &[1], Flags::FUA)?;
+//! logger.close()?;
+//!
+//! let test = CrashTest::open(&path, Settings::new())?;
+//! let report = test.check(|crash| {
+//!     let mut bytes = [0; 8192];
+//!     crash.disk().read_at(0, &mut bytes, Flags::NONE)?;
+//!     if bytes[0] == 1 && !bytes[4096..].starts_with(b"data") {
+//!         return Err("committed, but the data is missing".into());
+//!     }
+//!     Ok(())
+//! })?;
+//! assert_eq!(report.failures[0].lost[0].extent.offset_bytes, 4096);
+//! # Ok(()) }
+//! ```
+
+mod checker;
+#[cfg(target_os = "linux")]
+mod command;
+mod compact;
+mod exhaustive;
+mod explain;
+mod hash;
+mod hint;
+mod id;
+mod image;
+#[cfg(feature = "json")]
+mod json;
+mod layer;
+mod pending;
+mod point;
+mod render;
+mod report;
+mod sample;
+mod search;
+mod settings;
+mod survey;
+mod test;
+mod timeline;
+
+#[cfg(target_os = "linux")]
+pub use command::{Delivery, Mounter};
+pub use hint::Hint;
+pub use image::Crash;
+pub use report::{Cause, Loss, Report};
+pub use settings::{Settings, Shard, Tear, Watch};
+pub use test::CrashTest;

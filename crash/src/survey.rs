@@ -1,0 +1,175 @@
+//! Reads a log once, to refuse one that cannot give true images.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::Arc;
+
+use iolog::state::Outcome;
+use iolog::{
+    Body, Content, Disk, Error, Fingerprint, Header, MemDisk, Op, OpKind, Ordering, Place, Result,
+    Source, Warning, WarningKind, Window,
+};
+
+use super::Hint;
+use super::layer::{HashedImage, Layer};
+
+/// What a recording began with.
+pub(super) struct Base {
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) file: Option<File>,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) events: u64,
+    /// How many events have happened just after the window's first, if it has any.
+    pub(super) window_opens: Option<u64>,
+    /// How many have happened at its end.
+    pub(super) window_closes: u64,
+    /// What short requests moved, by their start's number. The rest never reached the disk.
+    pub(super) short_bytes: HashMap<u64, u64>,
+    pub(super) warnings: Vec<Warning>,
+    pub(super) doubts: Vec<String>,
+    /// How far requests reach before the first resize, unless they failed.
+    reach_bytes: u64,
+}
+
+impl Survey {
+    pub(super) fn of(source: &mut dyn Source, mut window: Window) -> Result<Self> {
+        check_header(source.header())?;
+        let mut survey = Self::default();
+        let (mut has_resized, mut has_changes, mut writebacks) = (false, false, 0u64);
+        let mut open_ends = HashMap::new();
+        while let Some(event) = source.next_event()? {
+            let number = event.number;
+            survey.events = number.saturating_add(1);
+            let place = window.place(&event)?;
+            if place == Place::Inside {
+                survey.window_opens.get_or_insert(survey.events);
+            }
+            if place != Place::After {
+                survey.window_closes = survey.events;
+            }
+            match event.body {
+                Body::Gap(_) => {
+                    source.stop_early()?;
+                    let doubts = listed(source.doubts());
+                    return Err(Error::refused(format_args!(
+                        "the log has a gap at event {number}, so what the disk held is unknown{doubts}")).with_hint(Hint::RecordWithoutGaps));
+                }
+                Body::Start(start) => {
+                    let is_write = matches!(start.op, Op::Write(extent) if !extent.is_empty());
+                    if is_write && !matches!(start.content, Content::Data(_)) {
+                        return Err(Error::refused(format_args!(
+                            "the log has no write data for request {} (event {number})",
+                            start.id
+                        ))
+                        .with_hint(Hint::RecordWriteData));
+                    }
+                    has_changes |= start.op.kind().is_change();
+                    has_resized |= start.op.kind() == OpKind::Resize;
+                    writebacks += u64::from(is_write && start.flags.writeback);
+                    let end_bytes =
+                        start.op.extents().iter().map(|extent| extent.end_bytes()).max();
+                    open_ends.extend(
+                        end_bytes
+                            .filter(|&end| !has_resized && end > survey.reach_bytes)
+                            .map(|end| (number, end)),
+                    );
+                }
+                Body::Complete(complete) => {
+                    let end_bytes =
+                        complete.start.and_then(|start| open_ends.remove(&start.number));
+                    if let (Some(end_bytes), Ok(())) = (end_bytes, complete.status) {
+                        let end_bytes =
+                            complete.extent().map_or(end_bytes, |moved| moved.end_bytes());
+                        survey.reach_bytes = survey.reach_bytes.max(end_bytes);
+                    }
+                    if let (Some(start), Outcome::Short(moved_bytes)) =
+                        (complete.start, Outcome::of(&complete))
+                        && start.op.is_change()
+                    {
+                        survey.short_bytes.insert(start.number, moved_bytes);
+                    }
+                }
+                _ => {}
+            }
+        }
+        window.finish()?;
+        survey.reach_bytes = open_ends.into_values().fold(survey.reach_bytes, u64::max);
+        (survey.warnings, survey.doubts) = (source.take_typed_warnings(), source.doubts().to_vec());
+        if writebacks > 0 {
+            survey.warn(&format!(
+                "{writebacks} writes are writeback from a shared mapping: the kernel could have \
+                 sent those pages at other moments, and such images are not tried"
+            ));
+        }
+        if !has_changes {
+            survey.warn("the log changes nothing, so only the base is checked");
+        }
+        Ok(survey)
+    }
+
+    fn warn(&mut self, message: &str) {
+        self.warnings.push(Warning::new(WarningKind::Result, message));
+    }
+
+    /// The image before the first event.
+    pub(super) fn begin(&mut self, header: &Header, base: Option<&Base>) -> Result<HashedImage> {
+        let fingerprint = Fingerprint::of_base(header);
+        let disk = match (base, fingerprint) {
+            (None, Some(fingerprint)) if !fingerprint.is_blank() => {
+                return Err(Error::refused("the recording did not begin with a blank disk")
+                    .with_hint(Hint::GiveBase));
+            }
+            (None, fingerprint) => {
+                if fingerprint.is_none() {
+                    self.warn("the log does not say what its base held; zeros are assumed");
+                }
+                Arc::new(MemDisk::new(header.disk_size_bytes.unwrap_or(self.reach_bytes)))
+            }
+            (Some(Base { disk, file }), fingerprint) => {
+                let size_bytes = disk.size_bytes();
+                if let Some(then_bytes) = header.disk_size_bytes.filter(|then| *then != size_bytes)
+                {
+                    return Err(Error::refused(format_args!(
+                        "the base has {size_bytes} bytes, but the recording began with {then_bytes}"
+                    ))
+                    .with_hint(Hint::GiveBase));
+                }
+                if let Some(fingerprint) = fingerprint
+                    && !fingerprint.matches(&**disk, file.as_ref())?
+                {
+                    return Err(Error::refused(
+                        "the base is not the image that the recording began with",
+                    )
+                    .with_hint(Hint::GiveBase));
+                }
+                Arc::clone(disk)
+            }
+        };
+        Ok(HashedImage { layer: Arc::new(Layer::on_disk(disk)), sum: 0 })
+    }
+}
+
+/// For the end of a refusal, which they may explain.
+pub(super) fn listed(doubts: &[String]) -> String {
+    doubts.iter().map(|text| format!("; the recording is in doubt: {text}")).collect()
+}
+
+fn check_header(header: &Header) -> Result<()> {
+    if header.ordering == Ordering::StartsOnly {
+        return Err(Error::refused(
+            "the log has starts only, so it cannot tell what was durable; \
+             use one with completions and write data, as iolog record makes",
+        ));
+    }
+    if header.cut {
+        return Err(Error::refused(
+            "the log is a later part of a longer one, and what was at risk in the gap before it \
+             is unknown",
+        )
+        .with_hint(Hint::UseWholeLog));
+    }
+    Ok(())
+}

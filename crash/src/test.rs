@@ -1,0 +1,130 @@
+//! A log, its base and the settings, ready to be checked.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use iolog::{Disk, Error, Reader, Result, Source, Warning, Window};
+
+use super::checker::{Checker, Verdict};
+use super::id::Id;
+use super::image::{Crash, CrashState};
+use super::layer::HashedImage;
+use super::point::CrashPoint;
+use super::report::Report;
+use super::search::Search;
+use super::settings::Settings;
+use super::survey::{Base, Survey};
+use super::timeline::Timeline;
+
+/// A log, its base and the settings, ready to be checked.
+#[must_use]
+pub struct CrashTest<'a, S> {
+    source: S,
+    reopen: Box<dyn FnMut(S) -> Result<S> + 'a>,
+    pub(super) base: Option<Base>,
+    pub(super) settings: Settings,
+}
+
+impl CrashTest<'static, Reader<File>> {
+    /// Tests the native log at `path`.
+    pub fn open(path: impl AsRef<Path>, settings: Settings) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        Ok(Self::new(Reader::open(&path)?, move |_| Reader::open(&path), settings))
+    }
+}
+
+impl<'a, S: Source> CrashTest<'a, S> {
+    /// Tests a log from any source. It is read several times: `reopen` gives it again from its beginning.
+    pub fn new(source: S, reopen: impl FnMut(S) -> Result<S> + 'a, settings: Settings) -> Self {
+        Self { source, reopen: Box::new(reopen), base: None, settings }
+    }
+
+    /// Gives what the disk held before the first event, if that was not zeros. It is only read.
+    /// Give `file` too if `disk` is that raw file, so that images can share its blocks.
+    pub fn base(self, disk: Arc<dyn Disk>, file: Option<File>) -> Self {
+        Self { base: Some(Base { disk, file }), ..self }
+    }
+
+    /// Calls `checker` for each state, from several threads. Its error or panic is a failure,
+    /// which the report explains. A checker that fails on the final image is an error.
+    pub fn check(
+        self,
+        checker: impl Fn(&Crash) -> Result<(), Box<dyn std::error::Error>> + Sync,
+    ) -> Result<Report> {
+        self.search(&|crash| Ok(Verdict::of_closure(|| checker(crash))))
+    }
+
+    /// Builds the image of the state with this id. The settings play no part.
+    pub fn rebuild(self, state: &str) -> Result<Crash> {
+        self.rebuild_with_warnings(state).map(|rebuilt| rebuilt.0)
+    }
+
+    /// Also gives what a [`Report`] would warn of.
+    pub fn rebuild_with_warnings(mut self, state: &str) -> Result<(Crash, Vec<Warning>)> {
+        let id = Id::parse(state)?;
+        let (survey, image) = self.survey(Window::default())?;
+        let foreign = || {
+            Error::invalid(format_args!(
+                "{state:?} is not a state of this log and base; check the id and both files"
+            ))
+        };
+        if id.events > survey.events {
+            return Err(foreign());
+        }
+        let (mut source, timeline) =
+            ((self.reopen)(self.source)?, Timeline::new(image, id.discards_are_zeroes));
+        let point = point_at(&mut source, &survey, timeline, id.events, id.atomic_bytes)?;
+        let state = id.state(&point).ok_or_else(foreign)?;
+        let case = CrashState { hash: point.hash(&state), point, state, parent: None };
+        Ok((Crash::new(Arc::new(case), None), survey.warnings))
+    }
+
+    pub(super) fn search(mut self, checker: Checker<'_>) -> Result<Report> {
+        self.settings.validate()?;
+        let last = self.settings.at.clone().or(self.settings.until.clone());
+        let window = Window::new(self.settings.from.clone(), last);
+        let (survey, image) = self.survey(window)?;
+        let settings = &self.settings;
+        // A log that is still being written is read only as far as it was surveyed.
+        let last = survey.window_closes;
+        let points = survey.window_opens.filter(|_| settings.at.is_none()).unwrap_or(last)..=last;
+        settings.watch.events[1].store(last, Relaxed);
+
+        let mut source = (self.reopen)(self.source)?;
+        let timeline = Timeline::new(image.clone(), settings.discards_are_zeroes);
+        let point = point_at(&mut source, &survey, timeline, survey.events, settings.atomic_bytes)?;
+        let state = point.uniform(false);
+        let last_image =
+            Arc::new(CrashState { hash: point.hash(&state), point, state, parent: None });
+
+        let caution = source.header().caution_about_flushes();
+        let mut search = Search::new(settings, checker, last_image, survey.doubts.clone());
+        search.explore(&mut (self.reopen)(source)?, &survey, image, points, None)?;
+        let (report, mut typed_warnings) = (search.finish()?, survey.warnings);
+        typed_warnings.extend(caution.filter(|_| report.states_failed > 0));
+        Ok(Report { warnings: Warning::messages(&typed_warnings), typed_warnings, ..report })
+    }
+
+    fn survey(&mut self, window: Window) -> Result<(Survey, HashedImage)> {
+        let mut survey = Survey::of(&mut self.source, window)?;
+        let image = survey.begin(self.source.header(), self.base.as_ref())?;
+        Ok((survey, image))
+    }
+}
+
+fn point_at(
+    source: &mut dyn Source,
+    survey: &Survey,
+    timeline: Timeline,
+    events: u64,
+    atomic_bytes: u64,
+) -> Result<Arc<CrashPoint>> {
+    let mut point = None;
+    timeline.run(source, survey, events..=events, &mut |timeline| {
+        point = Some(Arc::new(CrashPoint::new(timeline, atomic_bytes)?));
+        Ok(false)
+    })?;
+    point.ok_or_else(|| Error::damaged("the log changed while it was being read"))
+}

@@ -1,0 +1,110 @@
+//! Tells a trace's format, and opens it with the user's choices.
+
+use std::io::Read;
+use std::path::Path;
+
+use iolog::{Error, Result, Source};
+
+use super::{Origin, Trace, TraceOptions, rotated};
+use crate::input::{Input, Raw};
+use crate::{Choice, FioWait, Format, Hint};
+
+impl TraceOptions {
+    /// Opens a file, a named pipe, the segments of a rotated log, or for `-` standard input.
+    ///
+    /// One of blktrace's per-CPU files, or their stem, stands for all of them.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Trace> {
+        let path = path.as_ref();
+        if let Some(segments) = rotated(path)? {
+            let source = segments.reopen();
+            let origin = Origin::of_segments(segments, path);
+            let source = source.map_err(|error| origin.explain(error))?;
+            return Ok(self.trace(origin, Format::Native, Box::new(source)));
+        }
+        let (origin, raw) = Origin::locate(path, self)?;
+        self.begin(origin, raw)
+    }
+
+    /// Opens two traces that are to be compared, so that both are read in the same way.
+    ///
+    /// The format is the first one's, and the device is that of the first one that names devices.
+    /// Each other choice goes to both, as far as it means something for their formats.
+    pub fn open_pair(&self, first: &Path, second: &Path) -> Result<[Trace; 2]> {
+        if first == "-" && second == "-" {
+            return Err(Error::invalid("only one of the logs can come from standard input"));
+        }
+        let shared = Self { is_shared: true, ..self.clone() };
+        let first = shared.open(first)?;
+        let device = self.device.clone().filter(|_| !first.format.names_devices());
+        let second = Self { format: None, device, ..shared }.open(second)?;
+        self.check_fit(&[first.format, second.format]).map(|()| [first, second])
+    }
+
+    /// Reads a trace from any stream. Errors call it `name`.
+    pub fn read(&self, stream: impl Read + Send + 'static, name: &str) -> Result<Trace> {
+        let opened = Origin::of_stream(Box::new(stream), name.to_owned(), self.spool);
+        let (origin, raw) = opened.map_err(|error| error.at(name))?;
+        self.begin(origin, raw)
+    }
+
+    /// Undoes gzip and tells the format.
+    pub(crate) fn recognise(&self, origin: &Origin, raw: Raw) -> Result<(Format, Input)> {
+        let input = Input::new(raw, origin.progress())?;
+        let format = self.format.map_or_else(|| Format::detect(input.head()), Ok)?;
+        if !self.is_shared {
+            self.check_fit(&[format])?;
+        }
+        Ok((format, input))
+    }
+
+    /// Refuses a choice that none of these formats would heed.
+    fn check_fit(&self, formats: &[Format]) -> Result<()> {
+        let (format, lack) =
+            (formats[0], |has: fn(Format) -> bool| !formats.iter().any(|&f| has(f)));
+        let misplaced = [
+            (Choice::Device, "a device", self.device.is_some() && lack(Format::names_devices)),
+            (Choice::Level, "a level", self.level.is_some() && lack(Format::has_levels)),
+            (
+                Choice::TimeUnit,
+                "a time unit",
+                self.time_unit.is_some() && lack(Format::has_time_unit),
+            ),
+            (
+                Choice::BlockBytes,
+                "a block size",
+                self.block_bytes.is_some() && lack(Format::has_blocks),
+            ),
+            (
+                Choice::FioWait,
+                "a reading of waits",
+                self.fio_wait != FioWait::default() && lack(Format::has_waits),
+            ),
+        ];
+        let Some(&(choice, what, _)) = misplaced.iter().find(|option| option.2) else {
+            return Ok(());
+        };
+        let error = match choice {
+            Choice::Device => format!("a {format} log holds one disk and does not name it"),
+            _ => format!("{what} means nothing for the {format} format"),
+        };
+        Err(Error::invalid(error).with_hint(Hint::LeaveOut(choice)))
+    }
+
+    pub(super) fn begin(&self, origin: Origin, raw: Raw) -> Result<Trace> {
+        let opened = self
+            .recognise(&origin, raw)
+            .and_then(|(format, input)| Ok((format, format.reader(input, self)?)));
+        let (format, source) = opened.map_err(|error| origin.explain(error))?;
+        Ok(self.trace(origin, format, source))
+    }
+
+    pub(super) fn trace(
+        &self,
+        origin: Origin,
+        format: Format,
+        source: Box<dyn Source + Send>,
+    ) -> Trace {
+        let options = self.clone();
+        Trace { options, origin, format, source, told_of_end: false, is_left_unread: false }
+    }
+}

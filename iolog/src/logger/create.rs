@@ -1,0 +1,46 @@
+//! Checks a logger's settings, and begins its log.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::SystemTime;
+
+use super::output::Output;
+use super::{Logger, LoggerBuilder};
+use crate::native::FramesOut;
+use crate::{Error, Mode, Result};
+
+impl LoggerBuilder {
+    /// Logs to a new file, which only its owner can read if there are payloads.
+    ///
+    /// In ring mode the first save goes to `path`, and later ones to `path.2`, `path.3` and so on.
+    pub fn create(self, path: impl AsRef<Path>) -> Result<Logger> {
+        self.start(|settings| Output::create(path.as_ref(), settings))
+    }
+
+    /// Logs to any writer. A commit flushes it but cannot sync it.
+    ///
+    /// In ring mode each save goes on with the same log, after a gap if events were lost.
+    pub fn writer(self, writer: impl Write + Send + 'static) -> Result<Logger> {
+        if self.rotation.is_some() {
+            return Err(Error::invalid("only a log in files can rotate"));
+        }
+        self.start(|settings| Ok(Output::stream(Box::new(writer), settings)))
+    }
+
+    fn start(mut self, output: impl FnOnce(&Self) -> Result<Output>) -> Result<Logger> {
+        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok();
+        self.header.start_unix_ns = now.and_then(|now| now.as_nanos().try_into().ok());
+        FramesOut::header_bytes(&self.header)?;
+        if self.rotation.is_some()
+            && !matches!(self.header.mode, Some(Mode::Direct | Mode::Background))
+        {
+            return Err(Error::invalid("only a direct or background log can rotate"));
+        }
+        if self.rotation.is_some_and(|limits| limits.keep == 0 || limits.segment_bytes == 0) {
+            return Err(Error::invalid(
+                "a rotating log must keep at least one segment of at least one byte",
+            ));
+        }
+        Logger::new(output(&self)?, self)
+    }
+}

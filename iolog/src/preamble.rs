@@ -1,0 +1,58 @@
+//! What a later part of a log must be told of the part before it.
+
+use crate::doubts::Doubts;
+use crate::state::LiveContexts;
+use crate::{Body, Context, Event, Exit, Stack};
+
+const MAX_CONTEXTS: usize = 65_536;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Preamble {
+    live: LiveContexts<Context, Stack>,
+    doubts: Doubts,
+    /// The disk's size, once a request has changed it.
+    pub(crate) size_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum PreambleChange {
+    Context(Context),
+    Stack(Stack),
+    Exit(Exit),
+    Doubt(String),
+    Resized { size_bytes: u64 },
+}
+
+impl PreambleChange {
+    /// A completion does not hold its new size, so only a logger can tell of a change in size.
+    #[inline]
+    pub(crate) fn of(body: &Body<'_>) -> Option<Self> {
+        match *body {
+            Body::Context(context) => Some(Self::Context(context.clone())),
+            Body::Stack(stack) => Some(Self::Stack(stack.clone())),
+            Body::Exit(exit) => Some(Self::Exit(exit)),
+            Body::Doubt(text) => Some(Self::Doubt(text.to_owned())),
+            _ => None,
+        }
+    }
+}
+
+impl Preamble {
+    pub(crate) fn apply(&mut self, change: &PreambleChange) {
+        let body = match change {
+            PreambleChange::Context(context) => Body::Context(context),
+            PreambleChange::Stack(stack) => Body::Stack(stack),
+            PreambleChange::Exit(exit) => Body::Exit(*exit),
+            PreambleChange::Doubt(text) => return self.doubts.add(text),
+            PreambleChange::Resized { size_bytes } => return self.size_bytes = Some(*size_bytes),
+        };
+        self.live.observe(&body, Context::clone, Stack::clone);
+        self.live.limit_contexts(MAX_CONTEXTS);
+    }
+
+    /// The contexts and stacks in use and the doubts, to be logged again.
+    pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        let doubts = self.doubts.texts().iter().map(|text| Body::Doubt(text));
+        self.live.bodies().chain(doubts).map(|body| Event::new(None, body))
+    }
+}

@@ -1,0 +1,133 @@
+//! A replay whose target has been accepted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use iolog::{Logger, OpKind, Result};
+
+use super::driver::Driver;
+use super::execute::Executor;
+use super::prefill;
+use super::schedule::Scheduler;
+use super::tally::Setting;
+use crate::plan::{Emitter, Growth};
+use crate::request::feed;
+use crate::{Control, Fill, Replay, Summary, Target};
+
+/// A replay whose target has been accepted. Nothing is written before [`run`](Self::run).
+#[must_use]
+pub struct Run<'a> {
+    replay: Replay,
+    target: Target<'a>,
+    growth: Growth,
+    driver: Driver,
+    control: Arc<Control>,
+    logger: Option<Logger>,
+}
+
+impl Replay {
+    /// Accepts a target, or refuses it with the reason. Nothing is written yet.
+    pub fn onto(mut self, target: Target<'_>) -> Result<Run<'_>> {
+        let growth = self.accept(&target)?;
+        Run::new(self, target, growth)
+    }
+}
+
+impl<'a> Run<'a> {
+    fn new(replay: Replay, target: Target<'a>, growth: Growth) -> Result<Self> {
+        let survey = &replay.survey;
+        let schedule = (survey.is_whole && survey.duration_ns > 0)
+            .then(|| Duration::from_nanos(survey.duration_ns));
+        let control = Arc::new(Control::new(survey.is_whole.then_some(survey.requests), schedule));
+        let driver = Driver::choose(&replay.options, &target, survey.duration_ns > 0)?;
+        Ok(Self { replay, target, growth, driver, control, logger: None })
+    }
+
+    /// For watching and stopping it from another thread.
+    pub fn control(&self) -> Arc<Control> {
+        Arc::clone(&self.control)
+    }
+
+    /// What a comparison of two replays must know of this one, as metadata for its log.
+    pub fn settings(&self) -> Vec<(String, String)> {
+        let options = &self.replay.options;
+        let skipped: Vec<_> = options.skipped_kinds().map(OpKind::name).collect();
+        let yes = |on: bool| on.then(|| "yes".to_owned());
+        let unless_one = |value: u64| (value != 1).then(|| value.to_string());
+        let settings = [
+            ("pace", Some(options.pace.to_string())),
+            ("engine", Some(self.driver.engine().to_string())),
+            ("depth", Some(self.driver.depth().to_string())),
+            ("direct", yes(self.target.is_direct())),
+            ("in_memory", yes(self.target.is_in_memory())),
+            ("prefill", yes(options.prefill)),
+            ("fill", options.fill.map(|fill| fill.to_string())),
+            ("skip", (!skipped.is_empty()).then(|| skipped.join(","))),
+            ("include_failed", yes(options.include_failed)),
+            ("zero_discards", yes(options.zero_discards)),
+            ("max_idle", options.max_idle.map(|idle| format!("{idle:?}"))),
+            ("scale", unless_one(options.remap.divisor)),
+            ("align", unless_one(options.remap.align_bytes)),
+            ("wrap", yes(options.remap.wrap)),
+        ];
+        settings
+            .into_iter()
+            .filter_map(|(key, value)| Some((format!("iolog.replay.{key}"), value?)))
+            .collect()
+    }
+
+    /// Logs the replay's own requests and the log's marks. The caller closes the logger.
+    pub fn record(self, logger: Logger) -> Self {
+        Self { logger: Some(logger), ..self }
+    }
+
+    /// Replays the log.
+    ///
+    /// Mismatches, and a request that fails only now, are findings in the summary. An error means
+    /// that the log could not be followed; its message says how much had been written.
+    pub fn run(self) -> Result<Summary> {
+        let Self { replay, target, growth, driver, control, logger } = self;
+        let (options, geometry) = (&replay.options, target.geometry());
+        let (sender, receiver) = feed::channel();
+        // A planner that has gone drops the emitter, and the feed then reports it.
+        let _ = replay.go.send(Emitter::new(sender, geometry, growth, options));
+        if options.prefill {
+            prefill::prefill(
+                target.disk,
+                &replay.survey.read_ranges,
+                geometry,
+                options.remap,
+                &control,
+            )?;
+        }
+
+        let setting = Setting {
+            options,
+            first_event: replay.survey.first_event,
+            engine: driver.engine(),
+            depth: driver.depth(),
+            is_cached: target.file.is_some() && !target.is_direct(),
+            is_in_memory: target.is_in_memory(),
+            may_have_holes: target.may_have_holes(),
+            discard_zeroes: target.capabilities.discard_zeroes || options.zero_discards,
+        };
+        let executor = Executor {
+            disk: target.disk,
+            logger: logger.as_ref(),
+            fill: options.fill.unwrap_or(Fill::Random),
+            alignment: geometry.alignment_bytes as usize,
+            zero_discards: options.zero_discards,
+            pool: Default::default(),
+        };
+        let mut scheduler = Scheduler::new(
+            &receiver,
+            &control,
+            logger.as_ref(),
+            options.pace,
+            driver.depth(),
+            &replay.header,
+        );
+        let driven = driver.drive(&mut scheduler, &executor);
+        scheduler.conclude(driven, &setting, replay.warnings)
+    }
+}

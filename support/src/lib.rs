@@ -1,0 +1,11 @@
+//! Plumbing that several iolog crates need, and that a program which only logs should not link.
+//!
+//! It is no part of the API, and can change in any release.
+
+#[cfg(target_os = "linux")]
+pub mod command;
+mod histogram;
+mod rng;
+
+pub use histogram::Histogram;
+pub use rng::StableRng;

@@ -1,0 +1,7 @@
+//! Crash testing.
+
+mod commands;
+mod model;
+mod options;
+mod programs;
+mod redb;

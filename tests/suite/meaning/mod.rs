@@ -1,0 +1,7 @@
+//! What a history means, on which every command must agree.
+
+mod disk_sizes;
+mod doubts;
+mod failed_flushes;
+mod model;
+mod views;

@@ -1,0 +1,4 @@
+//! The command line as a whole, and the crates.
+
+mod command_line;
+mod dependencies;
