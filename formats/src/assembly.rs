@@ -90,10 +90,14 @@ impl Found {
         }
     }
 
+    pub(crate) fn warn(&mut self, message: impl Display) {
+        self.warnings.push(message.to_string().into());
+    }
+
     /// Warns of something that happened `count` times, unless that is never.
     pub(crate) fn warn_of(&mut self, what: impl Display, count: u64) {
         if count > 0 {
-            self.warnings.push(format!("{what}: {count}").into());
+            self.warn(format_args!("{what}: {count}"));
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::trace::{Origin, rotated};
 use crate::{Format, OutputFile, Progress, TraceOptions};
 
 /// What [`check`] found.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Health {
     /// The log's format.
@@ -53,15 +53,7 @@ pub fn check(
     repair: Option<(&Path, bool)>,
     watch: impl FnOnce(std::sync::Arc<Progress>),
 ) -> Result<Health> {
-    let mut health = Health {
-        format: Format::Native,
-        events: 0,
-        gaps: 0,
-        damage: Vec::new(),
-        end: None,
-        warnings: Vec::new(),
-        doubts: Vec::new(),
-    };
+    let mut health = Health::default();
     if rotated(path)?.is_some() {
         let mut trace = options.open(path)?;
         repair.map(|(out, _)| trace.refuse_as_output(out)).transpose()?;

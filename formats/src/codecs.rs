@@ -36,7 +36,7 @@ impl Format {
         Ok(match self {
             Self::Native => Box::new(Reader::seekable(input)?),
             Self::Jsonl => Box::new(jsonl::Importer::new(input)?),
-            Self::LogWrites => Box::new(log_writes::Importer::new(input)?),
+            Self::LogWrites => log_writes::open(input)?,
             Self::Fio | Self::Fio2 => Box::new(fio::Importer::new(input, options)?),
             Self::Vdiolog => vbox::import::open(input)?,
             Self::VboxTrace => vbox::trace_log::open(input)?,

@@ -13,6 +13,7 @@ const MAX_NAME_BYTES: u64 = 4096;
 const LISTED_DEVICES: usize = 20;
 
 /// Lets the requests of one device through: the one asked for, or else the only one.
+#[derive(Default)]
 pub(crate) struct Devices {
     /// What the format calls a device, such as "file".
     noun: &'static str,
@@ -25,14 +26,8 @@ pub(crate) struct Devices {
 
 impl Devices {
     pub(crate) fn new(noun: &'static str, wanted: Option<&str>) -> Self {
-        Self {
-            noun,
-            was_asked_for: wanted.is_some(),
-            chosen: wanted.map(|name| name.as_bytes().to_vec()),
-            chosen_requests: 0,
-            name_bytes: 0,
-            other_requests: BTreeMap::new(),
-        }
+        let chosen = wanted.map(|name| name.as_bytes().to_vec());
+        Self { noun, was_asked_for: wanted.is_some(), chosen, ..Self::default() }
     }
 
     /// Counts a request, and says whether to give it.

@@ -6,11 +6,12 @@ use iolog::{Error, Result};
 
 iolog::named! {
     /// A way to store a trace.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     #[non_exhaustive]
     pub enum Format as "format" {
         /// iolog's own.
-        Native = "native",
+        #[default]
+Native = "native",
         /// JSON Lines, one event a line.
         Jsonl = "jsonl",
         /// Linux's dm-log-writes and QEMU's blklogwrites.

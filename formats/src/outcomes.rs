@@ -67,15 +67,10 @@ impl<T> Outcomes<T> {
         let Some(index) = place.checked_sub(self.taken) else { return false };
         let entry = &mut self.entries[index as usize];
         entry.awaited_id = None;
-        entry.outcome = Some(Completed {
-            status: complete.status,
-            duration_ns: event.duration_ns(),
-            short_bytes: if let Outcome::Short(moved_bytes) = Outcome::of(complete) {
-                Some(moved_bytes)
-            } else {
-                None
-            },
-        });
+        let short_bytes =
+            if let Outcome::Short(moved) = Outcome::of(complete) { Some(moved) } else { None };
+        let (status, duration_ns) = (complete.status, event.duration_ns());
+        entry.outcome = Some(Completed { status, duration_ns, short_bytes });
         true
     }
 

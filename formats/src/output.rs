@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-
 use std::path::{Path, PathBuf};
 
 use iolog::files::{create_unnamed, give_name, is_stream, keep_private, sync_folder_of};

@@ -66,6 +66,10 @@ pub(crate) fn answer(
     report(|out| if json { write_json(out, result) } else { print(out) })
 }
 
+pub(crate) fn finding_if(is_found: bool) -> std::process::ExitCode {
+    u8::from(is_found).into()
+}
+
 /// One line of a report: a label and a value, which may hold text from a log.
 pub(crate) fn row(out: &mut dyn Write, label: &str, value: impl Display) -> io::Result<()> {
     writeln!(out, "{label:<14} {}", Escaped(value))

@@ -8,7 +8,7 @@ mod fuzzing;
 mod help;
 mod listing;
 mod signals;
-mod status;
+
 #[cfg(target_os = "linux")]
 mod template;
 mod units;
@@ -38,7 +38,7 @@ pub fn command() -> clap::Command {
 pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     match cli.command.run(command()) {
-        Ok(status) => status.into(),
+        Ok(status) => status,
         Err(error)
             if error.io_error().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
                 && console::is_closed() =>

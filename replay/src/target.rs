@@ -52,6 +52,10 @@ impl<'a> Target<'a> {
         self.file.is_some_and(|file| file.alignment_bytes() > 1)
     }
 
+    pub(crate) fn is_cached(&self) -> bool {
+        self.file.is_some() && !self.is_direct() && !self.is_in_memory()
+    }
+
     /// Judged by the space that a file takes, since looking for a hole can take a while.
     pub(crate) fn may_have_holes(&self) -> bool {
         #[cfg(unix)]

@@ -25,6 +25,12 @@ fn record(steps: &mut hdrhistogram::Histogram<u64>, (value, count): (u64, u64)) 
     }
 }
 
+impl Default for Histogram {
+    fn default() -> Self {
+        Self::new(3)
+    }
+}
+
 impl Histogram {
     /// An empty one with up to five significant digits.
     pub fn new(digits: u8) -> Self {

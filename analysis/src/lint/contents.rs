@@ -40,6 +40,7 @@ pub(super) struct Conflict {
     pub(super) found_digest: u64,
 }
 
+#[derive(Default)]
 pub(super) struct Contents {
     defined: DefinedBytes,
     /// Each with the event of its completion.
@@ -51,15 +52,9 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    pub(super) fn new() -> Self {
-        let (last, seen, recent) = Default::default();
-        Self { defined: DefinedBytes::new(true), last, seen, recent }
-    }
-
     /// Nothing is known from event `number` on, not even which requests are open.
     pub(super) fn forget(&mut self, number: u64) {
-        (self.defined, self.last, self.seen) =
-            (DefinedBytes::new(true), LastWriters::default(), RangeMap::new());
+        (self.defined, self.last, self.seen) = Default::default();
         self.defined.forget(number);
     }
 

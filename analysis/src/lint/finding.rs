@@ -110,7 +110,7 @@ pub struct FindingCount {
 pub(super) type Sort = (Severity, FindingKind);
 
 /// Counts every finding, and keeps the first of each sort.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Findings {
     pub(super) max_each: usize,
     sorts: BTreeMap<Sort, (u64, Vec<Finding>)>,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use iolog::state::{Footprint, OpenRanges, OpenRequest, Outcome};
+use iolog::state::{Footprint, OpenRanges, OpenRequest, Outcome, SizeTracker};
 use iolog::{
     Body, Complete, Content, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing,
     Payload, Promise, Result, Source, Start, Window,
@@ -13,7 +13,7 @@ use super::bytes::{Bytes, Kept, zero_digest};
 use super::contents::{Contents, KnownBytes};
 use super::finding::{FindingKind, Findings, Severity};
 use super::stale::{self, STALE};
-use super::unflushed::Unflushed;
+use super::unflushed::{RESIZE_PLACE, Unflushed};
 use crate::request::Attribution;
 use crate::walk::{tells_durability, walk};
 
@@ -38,6 +38,8 @@ struct Open {
     known: Rc<KnownBytes>,
     inside: bool,
     footprint: Footprint,
+    /// For a resize, the bytes that come back if it is lost.
+    dropped: Option<Extent>,
     /// Unless no read can be judged.
     followed: Option<OpenRequest>,
     data: Vec<u8>,
@@ -80,14 +82,12 @@ struct InFlight {
 impl InFlight {
     /// A resize races with nothing that the user could order.
     fn ranges(&mut self, kind: OpKind) -> Option<&mut OpenRanges> {
-        (kind != OpKind::Resize).then_some(if kind == OpKind::Read {
-            &mut self.reads
-        } else {
-            &mut self.changes
-        })
+        let ranges = if kind == OpKind::Read { &mut self.reads } else { &mut self.changes };
+        (kind != OpKind::Resize).then_some(ranges)
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Linter {
     ordering: Ordering,
     tells_durability: bool,
@@ -99,6 +99,7 @@ pub(crate) struct Linter {
     attribution: Attribution,
     in_flight: InFlight,
     contents: Contents,
+    size: SizeTracker,
     durability: Durability,
     unflushed: Unflushed,
     findings: Findings,
@@ -110,7 +111,7 @@ pub(crate) struct Linter {
 impl Linter {
     pub(crate) fn new(header: &Header, max_each: usize) -> Self {
         let block_bytes = header.digest_block.size_bytes();
-        let mut contents = Contents::new();
+        let (mut contents, has_data) = (Contents::default(), header.read_payload == Payload::Data);
         if header.cut {
             contents.forget(0);
         }
@@ -119,19 +120,12 @@ impl Linter {
             tells_durability: tells_durability(header),
             judging: header.read_payload != Payload::None,
             block_bytes,
-            unit_bytes: if header.read_payload == Payload::Data {
-                SECTOR_BYTES
-            } else {
-                block_bytes
-            },
-            attribution: Attribution::default(),
-            in_flight: InFlight::default(),
+            unit_bytes: if has_data { SECTOR_BYTES } else { block_bytes },
             contents,
+            size: SizeTracker::new(header),
             durability: Durability::forgetful(false),
-            unflushed: Unflushed::default(),
             findings: Findings::new(max_each),
-            before_gap: (0, 0),
-            lint: Lint::default(),
+            ..Self::default()
         }
     }
 
@@ -153,13 +147,19 @@ impl Linter {
             }
             _ => self.attribution.observe(event),
         }
+        self.size.observe(event);
         Ok(())
     }
 
     fn start(&mut self, event: &Event<'_>, start: &Start<'_>, inside: bool) -> Result<()> {
         let (request, kind) = (self.attribution.request(event, start), start.op.kind());
-        let (footprint, mut kept) = (Footprint::of(&start.op), None);
+        let (footprint, mut kept, mut dropped) = (Footprint::of(&start.op), None, None);
         match start.op {
+            Op::Resize { size_bytes } => {
+                let old_bytes = self.size.size_bytes().filter(|&old| size_bytes < old);
+                dropped =
+                    Some(old_bytes.map_or(RESIZE_PLACE, |old| Extent::between(size_bytes, old)));
+            }
             Op::Flush => self.unflushed.flush_starts(&request),
             Op::Write(extent) => {
                 let bytes = Bytes { extent, unit_bytes: self.block_bytes, content: start.content };
@@ -172,15 +172,10 @@ impl Linter {
             _ => &[],
         };
         self.in_flight.held_bytes += data.len();
-        let open = Open {
-            known: Rc::new(KnownBytes { request, kept }),
-            inside,
-            followed: self
-                .judging
-                .then(|| self.contents.start(event.number, &start.op, &footprint)),
-            footprint,
-            data: data.to_vec(),
-        };
+        let followed =
+            self.judging.then(|| self.contents.start(event.number, &start.op, &footprint));
+        let known = Rc::new(KnownBytes { request, kept });
+        let open = Open { known, inside, followed, footprint, dropped, data: data.to_vec() };
         if inside && kind != OpKind::Resize {
             self.find_races(&open);
         }
@@ -230,20 +225,16 @@ impl Linter {
         if let Some(ranges) = self.in_flight.ranges(request.op) {
             open.footprint.extents().iter().for_each(|&at| ranges.remove(request.id, at));
         }
-        let (outcome, moved) = (Outcome::of(complete), complete.extent().unwrap_or(Extent::ALL));
+        let (outcome, moved) =
+            (Outcome::of(complete), open.dropped.or(complete.extent()).unwrap_or_default());
         if let (Err(errno), true) = (complete.status, inside) {
             let sort = (Severity::Warning, FindingKind::Failed);
             self.findings.add(sort, &[request], None, || format!("{request} failed: {errno}"));
         } else if request.op == OpKind::Read && complete.status.is_ok() {
             let (mut conflicts, mut judged_bytes) = (Vec::new(), 0);
-            if let Some(followed) =
-                open.followed.as_ref().filter(|_| complete.content != Content::None)
-            {
-                let found = Bytes {
-                    extent: moved,
-                    unit_bytes: self.block_bytes,
-                    content: complete.content,
-                };
+            let (unit_bytes, content) = (self.block_bytes, complete.content);
+            if let Some(followed) = open.followed.as_ref().filter(|_| content != Content::None) {
+                let found = Bytes { extent: moved, unit_bytes, content };
                 judged_bytes =
                     self.contents.judge(request, followed, found, self.unit_bytes, &mut conflicts);
             }

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use iolog::{Durability, Extent, OpKind, Promise, RangeMap};
+use iolog::{Durability, Extent, Promise, RangeMap};
 
 use super::finding::{FindingKind, Findings, Severity};
 use crate::Request;
 
 /// Past this many changes that wait for a flush, only the first few of a batch are known by name.
 const MAX_HELD: usize = 65_536;
-/// Where a lost resize is filed. Every later resize covers it, and no write does.
-const RESIZE_PLACE: Extent = Extent::new(u64::MAX - 1, 1);
+/// Where a lost resize is filed, unless it dropped bytes. Every later resize covers it, and no write does.
+pub(super) const RESIZE_PLACE: Extent = Extent::new(u64::MAX - 1, 1);
 
 /// Changes that completed with no flush starting between them, so that they share their fate.
 struct Batch {
@@ -74,8 +74,7 @@ impl Unflushed {
             }
             self.unlisted_lost_count += later.1 + earlier.1;
             for (change, moved) in earlier.0.into_iter().chain(later.0) {
-                let place = if change.op == OpKind::Resize { RESIZE_PLACE } else { moved };
-                self.lost.insert(place, Rc::new((change, id)));
+                self.lost.insert(moved, Rc::new((change, id)));
             }
         }
     }

@@ -17,6 +17,7 @@ struct Open {
     /// For a resize, the size before it, if the log tells.
     old_bytes: Option<u64>,
 }
+#[derive(Default)]
 pub(super) struct Mapper {
     completes: bool,
     tells_durability: bool,
@@ -41,14 +42,8 @@ impl Mapper {
             completes,
             tells_durability,
             size: SizeTracker::new(header),
-            is_size_stale: false,
-            unsure_end_bytes: None,
-            open: Pairing::new(),
-            layers: Layers::default(),
             durability: Durability::forgetful(false),
-            event: 0,
-            last_gap_event: 0,
-            lost_events: false,
+            ..Self::default()
         }
     }
 

@@ -90,9 +90,9 @@ impl Groups {
         let index = self.all.len();
         if index < MAX_GROUPS {
             self.indices.insert(name.clone(), index);
-            self.all.push((name, Tally::new(2), Span::EMPTY));
+            self.all.push((name, Tally::for_group(), Span::default()));
         } else if index == MAX_GROUPS {
-            self.all.push((Some("(others)".into()), Tally::new(2), Span::EMPTY));
+            self.all.push((Some("(others)".into()), Tally::for_group(), Span::default()));
         }
         index.min(MAX_GROUPS)
     }

@@ -95,6 +95,7 @@ impl Stats {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Counter {
     ordering: Ordering,
     attribution: Attribution,
@@ -120,26 +121,7 @@ pub(crate) struct Counter {
 
 impl Counter {
     pub(crate) fn new(header: &Header, by: Option<GroupBy>) -> Self {
-        Self {
-            ordering: header.ordering,
-            attribution: Attribution::default(),
-            open: Pairing::new(),
-            tally: Tally::new(3),
-            groups: by.map(Groups::new),
-            span: Span::EMPTY,
-            events: 0,
-            gaps: 0,
-            completed: 0,
-            errors: BTreeMap::new(),
-            depth: 0,
-            last_gap_event: 0,
-            depths: Histogram::new(3),
-            read: Coverage::default(),
-            written: Coverage::default(),
-            last_flush_ns: None,
-            flush_intervals: Histogram::new(3),
-            slowest: Vec::new(),
-        }
+        Self { ordering: header.ordering, groups: by.map(Groups::new), ..Self::default() }
     }
 
     #[inline]

@@ -52,7 +52,7 @@ impl Serialize for Operations {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Counts {
     count: u64,
     failed: u64,
@@ -63,24 +63,17 @@ struct Counts {
     aligned: [u64; 2],
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Tally {
     counts: [Counts; OpKind::ALL.len()],
-    digits: u8,
 }
 
 impl Tally {
-    pub(super) fn new(digits: u8) -> Self {
-        let counts = OpKind::ALL.map(|_| Counts {
-            count: 0,
-            failed: 0,
-            latencies: Histogram::new(digits),
-            sizes: Histogram::new(digits),
-            last_end_bytes: None,
-            sequential: 0,
-            aligned: [0; 2],
-        });
-        Self { counts, digits }
+    /// With a digit less, since there can be many.
+    pub(super) fn for_group() -> Self {
+        let coarse = || Histogram::new(2);
+        let counts = |_| Counts { latencies: coarse(), sizes: coarse(), ..Counts::default() };
+        Self { counts: OpKind::ALL.map(counts) }
     }
 
     #[inline(always)]
@@ -106,8 +99,8 @@ impl Tally {
     }
 
     pub(super) fn latencies(&self) -> Histogram {
-        let mut all = Histogram::new(self.digits);
-        self.counts.iter().for_each(|counts| all.absorb(&counts.latencies));
+        let mut all = self.counts[0].latencies.clone();
+        self.counts[1..].iter().for_each(|counts| all.absorb(&counts.latencies));
         all
     }
 
@@ -132,9 +125,13 @@ impl Tally {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span(u64, u64);
 
-impl Span {
-    pub(super) const EMPTY: Self = Self(u64::MAX, 0);
+impl Default for Span {
+    fn default() -> Self {
+        Self(u64::MAX, 0)
+    }
+}
 
+impl Span {
     #[inline]
     pub(super) fn add(&mut self, time_ns: Option<u64>) {
         if let Some(time_ns) = time_ns {

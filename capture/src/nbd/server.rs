@@ -19,20 +19,7 @@ use crate::Origins;
 ///
 /// Requests reach the disk from many threads, with the connection's number as their queue. Two
 /// that overlap are never inside it together unless both are reads.
-///
-/// ```
-/// use iolog_capture::NbdServer;
-/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let folder = tempfile::tempdir()?;
-/// let server = NbdServer::unix(folder.path().join("disk.sock"))?;
-/// let (uri, handle) = (server.uri().to_owned(), server.handle());
-/// std::thread::spawn(move || {
-///     println!("a client could use {uri} now");
-///     handle.stop();
-/// });
-/// server.serve(&iolog::MemDisk::new(1 << 20))?;
-/// # Ok(()) }
-/// ```
+/// [The crate's page](crate) has an example.
 pub struct NbdServer {
     listener: Listener,
     settings: Settings,

@@ -5,6 +5,7 @@ mod marks;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, mpsc};
 
 use iolog::{Disk, Error, Exit, ExitStatus, Logged, Logger, Result};
@@ -59,18 +60,7 @@ pub enum FrontEnd {
 /// Records a program through NBD, FUSE or the tracer. Only the [`FrontEnd`] differs.
 ///
 /// It is made first, so that a wrong address is found before any log is made or replaced.
-///
-/// ```no_run
-/// use iolog_capture::{FrontEnd, Recorder};
-/// use std::{path::Path, process::Command, sync::Arc};
-/// let mut recorder = Recorder::new(FrontEnd::PrivateSocket, None, |notice| eprintln!("{notice:?}"))?;
-/// let image = recorder.open_image("disk.raw".as_ref(), Default::default(), Some(1 << 20))?;
-/// let settings = iolog::Logger::builder().write_payload(iolog::Payload::Data);
-/// let logger = recorder.describe(settings, &image)?.create("trace.log")?;
-/// let launch = |disk: &Path| { let mut qemu = Command::new("qemu-io"); qemu.arg(disk); qemu };
-/// let status = recorder.run(Arc::new(image), &logger, Some(&launch))?;
-/// # Ok::<(), iolog::Error>(())
-/// ```
+/// `docs/library.md` has an example.
 pub struct Recorder {
     way: Way,
     marks: MarkListener,
@@ -199,24 +189,15 @@ impl Recorder {
                         .origins(origins)
                         .on_warning(move |warning| doubt(&logger, &notify, warning, None))
                         .mount(Arc::new(disk), folder)?;
+                    let on_sync = |tid, device| mount.sync(tid, device);
+                    let spawn = |mut command: Command| match &syncs {
+                        Some(syncs) => syncs.spawn(command),
+                        None => command.spawn(),
+                    };
                     let outcome = beside(
                         "iolog-syncs",
-                        |ended| {
-                            syncs.iter().for_each(|syncs| {
-                                syncs.serve(&|tid, device| mount.sync(tid, device), ended)
-                            })
-                        },
-                        || {
-                            watch.run(
-                                mount.path(),
-                                launch,
-                                |mut command| match &syncs {
-                                    Some(syncs) => syncs.spawn(command),
-                                    None => command.spawn(),
-                                },
-                                || mount.is_mounted(),
-                            )
-                        },
+                        |ended| syncs.iter().for_each(|syncs| syncs.serve(&on_sync, ended)),
+                        || watch.run(mount.path(), launch, spawn, || mount.is_mounted()),
                     );
                     mount.unmount().and(outcome)
                 }
@@ -270,23 +251,15 @@ fn serve_nbd(
     let exit = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("iolog-nbd".into());
         let serving = thread.spawn_scoped(scope, || server.serve(disk))?;
-        let outcome = watch.run(
-            Path::new(server.uri()),
-            launch,
-            |mut command| command.spawn(),
-            || !serving.is_finished(),
-        );
+        let (uri, spawn) = (Path::new(server.uri()), |mut command: Command| command.spawn());
+        let outcome = watch.run(uri, launch, spawn, || !serving.is_finished());
         server.handle().stop();
         let served = serving.join();
         served.unwrap_or_else(|_| Err(Error::invalid("the NBD server panicked"))).and(outcome)
     })?;
     if exit.is_some() && server.handle().clients_served() == 0 {
-        doubt(
-            watch.logger,
-            watch.notify,
-            "the command never connected; the disk's address is an NBD URI",
-            Some(Hint::GivePath),
-        );
+        let text = "the command never connected; the disk's address is an NBD URI";
+        doubt(watch.logger, watch.notify, text, Some(Hint::GivePath));
     }
     Ok(exit)
 }

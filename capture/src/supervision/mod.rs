@@ -1,6 +1,5 @@
 //! What a recorder and its user say to each other, whatever the front end.
 
-mod child;
 pub(crate) mod watch;
 
 use std::path::Path;

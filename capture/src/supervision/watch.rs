@@ -1,13 +1,14 @@
 //! What a recorder does while its front end works: takes orders, and tells of the log's troubles.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use iolog::{Exit, Logger, Mode, Result};
+use iolog::{Error, Exit, ExitStatus, Logger, Mode, Result};
+use rustix::process::{Pid, Signal, kill_process};
 
-use super::child::Child;
 use super::{CONTROL_VARIABLE, Launch, Notice, Notify, Order, warn};
 
 /// How often the things that cannot wake the recorder are looked at.
@@ -43,23 +44,36 @@ impl<'a> Watch<'a> {
         &mut self,
         address: &Path,
         launch: Launch<'_>,
-        spawn: impl FnOnce(Command) -> std::io::Result<std::process::Child>,
+        spawn: impl FnOnce(Command) -> std::io::Result<Child>,
         is_serving: impl Fn() -> bool,
     ) -> Result<Option<Exit>> {
         (self.notify)(Notice::Ready(address));
-        let mut child = self
-            .command(address, launch)
-            .map(|command| Child::spawn(command, spawn))
-            .transpose()?;
+        let child = self.command(address, launch).map(|command| {
+            let place = format!("cannot run {}", command.get_program().display());
+            spawn(command).map_err(|error| Error::from(error).at(place))
+        });
+        let mut child = child.transpose()?;
         loop {
-            match (&mut child, self.next_order(POLL_INTERVAL)) {
-                (Some(child), Order::Signal(signal)) => child.signal(signal),
+            match (&child, self.next_order(POLL_INTERVAL)) {
+                // It is not reaped yet, so its pid is no other's. If it has become another user, nothing can be done.
+                (Some(child), Order::Signal(signal)) => {
+                    Signal::from_named_raw(signal)
+                        .map(|signal| kill_process(Pid::from_child(child), signal));
+                }
                 (None, Order::Stop) => return Ok(None),
                 (None, _) if !is_serving() => return Ok(None),
                 _ => {}
             }
-            if let Some(exit) = child.as_mut().map(Child::exit).transpose()?.flatten() {
-                return Ok(Some(exit));
+            if let Some(child) = &mut child
+                && let Some(status) = child.try_wait()?
+            {
+                let code = status.code().map(|code| ExitStatus::Code(code.unsigned_abs()));
+                let signal =
+                    status.signal().map(|signal| ExitStatus::Signal(signal.unsigned_abs()));
+                return Ok(Some(Exit::new(
+                    child.id(),
+                    code.or(signal).unwrap_or(ExitStatus::Unknown),
+                )));
             }
         }
     }

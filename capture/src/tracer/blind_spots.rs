@@ -23,14 +23,8 @@ pub(super) struct BlindSpots<'a> {
 
 impl<'a> BlindSpots<'a> {
     pub(super) fn new(logger: &'a Logger, notify: &'a Notify) -> Self {
-        Self {
-            logger,
-            notify,
-            told: HashSet::new(),
-            open_count: 0,
-            has_gaps: false,
-            has_untold: false,
-        }
+        let told = HashSet::new();
+        Self { logger, notify, told, open_count: 0, has_gaps: false, has_untold: false }
     }
 
     /// Gives each doubt once.

@@ -89,13 +89,8 @@ impl Tracer {
             let (Ok(seized), Ok(Work { logger, notify, command })) = (seized, given.recv()) else {
                 return Ok(None);
             };
-            let session = Session::new(
-                &options,
-                early.or_else(|_| Image::open(&options.image))?,
-                &logger,
-                &notify,
-                &shared,
-            );
+            let image = early.or_else(|_| Image::open(&options.image))?;
+            let session = Session::new(&options, image, &logger, &notify, &shared);
             match (seized, command) {
                 (Some(seized), None) => session.follow_attached(seized, rung),
                 (None, Some(command)) => session.follow_launched(command),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use iolog::RegisterMask;
 
-/// Sets up [`FrontEnd::Tracer`](crate::FrontEnd::Trace).
+/// Sets up [`FrontEnd::Tracer`](crate::FrontEnd::Tracer).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TracerOptions {

@@ -173,9 +173,7 @@ pub(crate) fn open<R: Records + Send + 'static>(
     }
     let (mut header, mut found) = (Header::default(), Found::default());
     if is_stacked && options.level.is_none() {
-        found
-            .warnings
-            .push("it has no issue events, so it was read at the queue level".to_owned().into());
+        found.warn("it has no issue events, so it was read at the queue level");
     }
     let is_paired = ahead.iter().any(|record| Pairer::is_completion(record, level));
     header.ordering = if is_paired { Ordering::Paired } else { Ordering::StartsOnly };
@@ -204,7 +202,7 @@ impl<R: Records> Decoder for Importer<R> {
         }
         found.warnings.extend(self.selection.finish(self.asked_level)?);
         if self.selection.chosen.is_none() {
-            found.warnings.push(format!("it has no requests at the {} level", self.level).into());
+            found.warn(format!("it has no requests at the {} level", self.level));
         }
         self.pairer.finish(found);
         Ok(Some(self.selection.records.finish(found)))

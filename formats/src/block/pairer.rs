@@ -265,7 +265,10 @@ impl Pairer {
             let may_be_repeat = self.level == Level::Device
                 && !(is_queued || self.has_requeues || record.flushes_first);
             let usual_ns = self.slowest_ns.map_or(u64::MAX, |ns| ns.saturating_mul(OVERDUE_FACTOR));
-            let max_ns = usual_ns.clamp(if may_be_repeat { REQUEUE_NS } else { 0 }, OVERDUE_NS);
+            let min_ns = if may_be_repeat { REQUEUE_NS } else { 0 };
+            // Flushes have no range, so a second one is no sign that the first has ended.
+            let max_ns =
+                if kind == OpKind::Flush { OVERDUE_NS } else { usual_ns.clamp(min_ns, OVERDUE_NS) };
             if key.2 > self.last_id_before_gap {
                 if record.time_ns - twin.started_ns <= max_ns {
                     return may_be_repeat;

@@ -4,7 +4,7 @@ mod export;
 mod import;
 
 pub(crate) use export::Exporter;
-pub(crate) use import::Importer;
+pub(crate) use import::open;
 
 pub(crate) const MAGIC: [u8; 8] = *b"rhswfsj\0";
 /// The superblock and each entry use this much of their sector.

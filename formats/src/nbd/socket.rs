@@ -1,12 +1,11 @@
 //! A TCP or Unix socket on which nothing waits for ever.
 
-use std::io;
 use std::net::TcpStream;
 #[cfg(unix)]
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use super::uri::Address;
 

@@ -70,9 +70,7 @@ pub(crate) fn open(
         header.metadata.push((iolog::Header::NO_FLUSHES_KEY.into(), "yes".into()));
     }
     if !rows.layout.ignored.is_empty() {
-        found
-            .warnings
-            .push(format!("left out the columns {:.300}", rows.layout.ignored.join(", ")).into());
+        found.warn(format!("left out the columns {:.300}", rows.layout.ignored.join(", ")));
     }
     let importer = Importer {
         rows,

@@ -1,14 +1,14 @@
 //! `iolog blame`
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use clap::Args;
-use iolog::{Extent, Result};
+use iolog::{Extent, Result, Source};
 use iolog_analysis::{Blame, Outcome, Touch};
 use iolog_formats::Escaped;
 
 use crate::args::QueryArgs;
-use crate::status::Status;
 use crate::{console, units};
 
 /// The rest of a stack is left to --json.
@@ -23,11 +23,13 @@ pub(crate) struct Arguments {
     range: Extent,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (window, range) = (arguments.query.window.window(), arguments.range);
-    let blame = console::analyse(&mut arguments.query.log.open()?, |trace| {
-        Blame::of(trace, window, range)
-    })?;
+    let mut trace = arguments.query.log.open()?;
+    let blame = console::analyse(&mut trace, |trace| Blame::of(trace, window, range))?;
+    if blame.history.iter().any(|touch| touch.durable == Some(false)) {
+        console::warn_all(trace.header().caution_about_flushes().as_slice());
+    }
     if blame.gaps > 0 {
         console::tell("warning", "the log lost events, which may have touched these bytes too");
     }
@@ -38,7 +40,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             .iter()
             .try_for_each(|touch| print(out, touch).and_then(|()| print_callers(out, touch))),
     })?;
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print_callers(out: &mut dyn Write, touch: &Touch) -> io::Result<()> {

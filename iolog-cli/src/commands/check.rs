@@ -1,13 +1,13 @@
 //! `iolog check`
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{End, Error, Result};
 
 use crate::args::LogArgs;
 use crate::console::{self, Bar, row};
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -24,19 +24,15 @@ pub(crate) struct Arguments {
     log: LogArgs,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let repair = arguments.repair.as_deref();
     if arguments.log.is_artifact() {
         return Err(Error::invalid("any bytes are a workload, so there is nothing to check"));
     }
     let mut bar = None;
     let watch = |progress| bar = Some(Bar::reading(progress));
-    let health = iolog_formats::check(
-        &arguments.log.log,
-        &arguments.log.options(),
-        repair.map(|out| (out, arguments.force)),
-        watch,
-    );
+    let (log, output) = (&arguments.log, repair.map(|out| (out, arguments.force)));
+    let health = iolog_formats::check(&log.log, &log.options(), output, watch);
     drop(bar);
     let health = health?;
     console::warn_all(&health.warnings);
@@ -45,15 +41,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         row(out, "format", health.format)?;
         row(out, "whole events", health.events)?;
         row(out, "gaps", health.gaps)?;
-        row(
-            out,
-            "end",
-            match health.end {
-                Some(End::Clean) => "clean",
-                Some(_) => "cut off: the log was not closed, or has lost its end",
-                None => "not reached",
-            },
-        )?;
+        let end = match health.end {
+            Some(End::Clean) => "clean",
+            Some(_) => "cut off: the log was not closed, or has lost its end",
+            None => "not reached",
+        };
+        row(out, "end", end)?;
         damage.iter().try_for_each(|place| row(out, "damage", place))?;
         match repair {
             Some(path) => row(out, "repaired", path.display()),
@@ -61,5 +54,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             None => row(out, "next", "--repair OUT saves all that is whole"),
         }
     })?;
-    Ok(Status::finding_if(!health.is_sound()))
+    Ok(console::finding_if(!health.is_sound()))
 }

@@ -1,11 +1,12 @@
 //! `iolog completions`
 
+use std::process::ExitCode;
+
 use clap::Args;
 use clap_complete::{Generator, Shell};
 use iolog::Result;
 
 use crate::console;
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -13,11 +14,11 @@ pub(crate) struct Arguments {
     shell: Shell,
 }
 
-pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<ExitCode> {
     let mut command = definition.bin_name("iolog");
     command.build();
     // Made in memory, because some generators panic if a write fails.
     let mut script = Vec::new();
     arguments.shell.try_generate(&command, &mut script)?;
-    console::report(|out| out.write_all(&script)).map(|()| Status::Done)
+    console::report(|out| out.write_all(&script)).map(|()| ExitCode::SUCCESS)
 }

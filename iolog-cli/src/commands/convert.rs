@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{Compression, Error, Payload, Result, Source};
@@ -11,7 +12,6 @@ use iolog_formats::{Conversion, Format, OutputFile};
 use crate::args::{LogArgs, WindowArgs, one_of, parse_block_size};
 use crate::console::{self, Bar};
 use crate::fuzzing::{self, AnyFormat};
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -42,13 +42,13 @@ pub(crate) struct Arguments {
     force: bool,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let out = arguments.out.as_deref().or(arguments.output.as_deref()).unwrap_or(Path::new("-"));
     let mut trace = arguments.log.open()?;
     if arguments.to == Some(AnyFormat::Fuzz) {
         let settings = arguments.log.fuzz_settings.as_ref();
         return fuzzing::write_corpus(&mut trace, arguments.window.window(), settings, out)
-            .map(|()| Status::Done);
+            .map(|()| ExitCode::SUCCESS);
     }
     trace.refuse_as_output(if out == "-" { Path::new("/dev/stdout") } else { out })?;
     let conversion = Conversion::default()
@@ -57,16 +57,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         .compression(arguments.compression)
         .sector_size_bytes(arguments.sector_size.map(NonZeroU32::get));
     let bar = Bar::reading(trace.progress());
-    let warnings = write_out(
-        conversion,
-        &mut trace,
-        out,
-        arguments.to.and_then(AnyFormat::trace),
-        arguments.force,
-    )?;
+    let format = arguments.to.and_then(AnyFormat::trace);
+    let warnings = write_out(conversion, &mut trace, out, format, arguments.force)?;
     drop(bar);
     console::warn_all(&warnings);
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Writes to a file, whole or not at all, or for `-` to standard output. Returns the warnings.

@@ -1,5 +1,6 @@
 //! `iolog dump`
 
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
@@ -10,7 +11,6 @@ use iolog_formats::{Conversion, Format};
 use crate::args::{QueryArgs, one_of};
 use crate::console;
 use crate::listing::Listing;
-use crate::status::Status;
 use crate::units::{parse_duration, parse_range};
 
 #[derive(Args)]
@@ -38,7 +38,7 @@ pub(crate) struct Arguments {
     slower_than: Option<Duration>,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut filter = Filter::default()
         .ops(&arguments.op)
         .range(arguments.range)
@@ -59,5 +59,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         false => filter.before(Box::new(Listing::new(console::stdout())), header),
     })?;
     console::warn_all(&warnings);
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! `iolog generate`
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
@@ -13,7 +14,6 @@ use super::convert::write_out;
 use crate::args::one_of;
 use crate::console::{self, Bar};
 use crate::fuzzing;
-use crate::status::Status;
 use crate::units::{parse_duration, parse_size};
 
 #[derive(Args)]
@@ -83,7 +83,7 @@ fn parse_length(text: &str) -> Result<(u64, u32), String> {
     weighted(text, parse_size)
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut generator = Recipe::new(arguments.seed)
         .requests(arguments.requests)
         .size_bytes(arguments.size)
@@ -101,5 +101,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         write_out(conversion, &mut generator, &arguments.output, arguments.to, arguments.force)?;
     drop(bar);
     console::warn_all(&warnings);
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! `iolog info`
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{Header, OpKind, Result, Source};
@@ -8,7 +9,6 @@ use iolog_formats::{Format, Inventory};
 
 use crate::args::LogArgs;
 use crate::console::{self, row};
-use crate::status::Status;
 use crate::units;
 
 /// The text shows no more marks than this.
@@ -23,14 +23,14 @@ pub(crate) struct Arguments {
     log: LogArgs,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut trace = arguments.log.open()?;
     let inventory = console::analyse(&mut trace, |trace| Inventory::take(trace))?;
     let (format, header) = (trace.format(), trace.header());
     console::answer(arguments.json, &inventory.to_json(format, header), |out| {
         print(out, format, header, &inventory)
     })?;
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print(
@@ -45,16 +45,9 @@ fn print(
     row(out, "ordering", header.ordering)?;
     header.mode.map(|mode| row(out, "mode", mode)).transpose()?;
     row(out, "compression", header.compression)?;
-    row(
-        out,
-        "write payload",
-        format_args!("{} (writes with data: {})", header.write_payload, inventory.writes_with_data),
-    )?;
-    row(
-        out,
-        "read payload",
-        format_args!("{} (reads with one: {})", header.read_payload, inventory.reads_with_payload),
-    )?;
+    let Inventory { writes_with_data: writes, reads_with_payload: reads, .. } = inventory;
+    row(out, "write payload", format!("{} (writes with data: {writes})", header.write_payload))?;
+    row(out, "read payload", format!("{} (reads with one: {reads})", header.read_payload))?;
     row(out, "digest block", header.digest_block.size_bytes())?;
     row(out, "disk size", or_unknown(header.disk_size_bytes.map(size)))?;
     row(out, "highest byte", size(inventory.highest_byte))?;
@@ -65,15 +58,8 @@ fn print(
         .metadata
         .iter()
         .try_for_each(|(key, value)| row(out, "metadata", format_args!("{key} = {value}")))?;
-    row(
-        out,
-        "events",
-        format_args!(
-            "{}{}",
-            inventory.events,
-            if header.cut { " (cut from a longer log)" } else { "" }
-        ),
-    )?;
+    let part = if header.cut { " (cut from a longer log)" } else { "" };
+    row(out, "events", format_args!("{}{part}", inventory.events))?;
     for (kind, amount) in OpKind::ALL.map(|kind| (kind, inventory.requests(kind))) {
         match amount.bytes {
             0 if amount.count == 0 => {}

@@ -1,6 +1,7 @@
 //! `iolog lint`
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{Result, Source};
@@ -9,7 +10,6 @@ use iolog_formats::Escaped;
 
 use crate::args::QueryArgs;
 use crate::console::{self, row};
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -20,7 +20,7 @@ pub(crate) struct Arguments {
     query: QueryArgs,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let max_each = arguments.max_findings.unwrap_or(if arguments.query.json { 1000 } else { 20 });
     let window = arguments.query.window.window();
     let mut trace = arguments.query.log.open()?;
@@ -33,7 +33,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         console::warn_all(trace.header().caution_about_flushes().as_slice());
     }
     console::answer(arguments.query.json, &lint, |out| print(out, &lint))?;
-    Ok(Status::finding_if(lint.errors > 0))
+    Ok(console::finding_if(lint.errors > 0))
 }
 
 fn print(out: &mut dyn Write, lint: &Lint) -> io::Result<()> {

@@ -2,12 +2,11 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use clap::{Args, ValueHint};
 use clap_mangen::Man;
 use iolog::{Error, Result};
-
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -16,10 +15,10 @@ pub(crate) struct Arguments {
     folder: PathBuf,
 }
 
-pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<ExitCode> {
     let folder = &arguments.folder;
     write_pages(folder, definition).map_err(|error| Error::from(error).at(folder.display()))?;
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn write_pages(folder: &Path, definition: clap::Command) -> io::Result<()> {

@@ -2,16 +2,16 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::Args;
-use iolog::{Header, Result};
+use iolog::{Header, Result, Source};
 use iolog_analysis::{DiskMap, State};
 use iolog_formats::{OutputFile, write_json};
 use serde_json::{Value, json};
 
 use crate::args::QueryArgs;
 use crate::console::{self, row};
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
     query: QueryArgs,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut trace = arguments.query.log.open()?;
     let file = arguments.output.as_deref().map(|path| {
         trace.refuse_as_output(path)?;
@@ -39,6 +39,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         console::analyse(&mut trace, |trace| DiskMap::of(trace, arguments.query.window.window()))?;
     if !map.complete {
         console::tell("warning", "the log lacks events, so more may have changed than is listed");
+    }
+    if map.extents.iter().any(|run| run.durable == Some(false)) {
+        console::warn_all(trace.header().caution_about_flushes().as_slice());
     }
     let only_count = arguments.count || file.is_some();
     if let Some(mut file) = file {
@@ -51,7 +54,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         (false, true) => write_json(out, &map),
         (false, false) => print_table(out, &map),
     })?;
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn count_as_json(map: &DiskMap) -> Value {

@@ -1,12 +1,11 @@
 //! `iolog mark`
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{Error, Result};
 use iolog_capture::CONTROL_VARIABLE;
-
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -17,7 +16,7 @@ pub(crate) struct Arguments {
     control: Option<PathBuf>,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let control =
         arguments.control.clone().or(std::env::var_os(CONTROL_VARIABLE).map(PathBuf::from));
     let control = control.ok_or_else(|| {
@@ -25,5 +24,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             "this is not inside a recorded command; name the recorder's socket with --control",
         )
     })?;
-    iolog_capture::send_mark(&control, &arguments.name).map(|()| Status::Done)
+    iolog_capture::send_mark(&control, &arguments.name).map(|()| ExitCode::SUCCESS)
 }

@@ -23,10 +23,10 @@ mod shrink;
 mod stats;
 mod verify;
 
+use std::process::ExitCode;
+
 use clap::Subcommand;
 use iolog::Result;
-
-use crate::status::Status;
 
 /// Each module has `Arguments` and `run`. One that describes the program also gets its definition.
 macro_rules! commands {
@@ -37,7 +37,7 @@ macro_rules! commands {
         }
 
         impl Command {
-            pub(crate) fn run(self, $definition: clap::Command) -> Result<Status> {
+            pub(crate) fn run(self, $definition: clap::Command) -> Result<ExitCode> {
                 match self {
                     $($(#[cfg(target_os = $system)])? Self::$name(given) => $module::run(&given $(, $more)?),)+
                 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{ArgGroup, Args, ValueEnum};
@@ -15,7 +16,6 @@ use iolog_formats::{Image, OutputFile, Trace};
 use iolog_replay::Baseline;
 
 use crate::args::{ImageArgs, one_of};
-use crate::status::Status;
 use crate::template::CommandArgs;
 use crate::units::parse_size;
 use crate::{console, signals};
@@ -182,7 +182,7 @@ impl Arguments {
     }
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (log, image_name, has_command) =
         (&arguments.output, &arguments.image.image, arguments.command.is_given());
     // Whatever can be refused is, before anything is made or replaced.
@@ -231,9 +231,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         format_args!("recorded {} requests in {}", logger.requests(), log.display()),
     );
     Ok(match ended {
-        Some(ExitStatus::Code(code)) => Status::Code(code as u8),
-        Some(ExitStatus::Signal(signal)) => Status::Code(128 + signal as u8),
-        _ => Status::Done,
+        Some(ExitStatus::Code(code)) => ExitCode::from(code as u8),
+        Some(ExitStatus::Signal(signal)) => ExitCode::from(128 + signal as u8),
+        _ => ExitCode::SUCCESS,
     })
 }
 

@@ -1,6 +1,7 @@
 //! `iolog report`
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{Header, Result};
@@ -10,7 +11,6 @@ use serde_json::json;
 
 use crate::args::QueryArgs;
 use crate::console;
-use crate::status::Status;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -26,7 +26,7 @@ pub(crate) struct Arguments {
     other: Option<PathBuf>,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut traces = match &arguments.other {
         Some(other) => Vec::from(arguments.query.log.open_beside(other)?),
         None => vec![arguments.query.log.open()?],
@@ -48,5 +48,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     if arguments.query.json {
         console::report(|out| write_json(out, &json!({"logs": reports})))?;
     }
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! `iolog shrink`
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,6 @@ use serde_json::json;
 use crate::args::LogArgs;
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
-use crate::status::Status;
 use crate::template::CommandArgs;
 use crate::units::parse_duration;
 
@@ -40,7 +40,7 @@ pub(crate) struct Arguments {
     command: CommandArgs,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !arguments.command.has_placeholder() {
         return Err(Error::invalid("give a command after --, with {} where the log's path goes"));
     }
@@ -57,12 +57,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         (format!("{requests} requests left after {tries} tries"), 0, None)
     });
     let command_for = |log: &std::path::Path| arguments.command.for_path(log);
-    let shrunk = shrinker.shrink_with_command(
-        &mut trace,
-        command_for,
-        arguments.timeout,
-        arguments.must_print.as_deref(),
-    );
+    let (timeout, must_print) = (arguments.timeout, arguments.must_print.as_deref());
+    let shrunk = shrinker.shrink_with_command(&mut trace, command_for, timeout, must_print);
     drop(bar);
     let Shrunk { log, original_requests, requests, tries, was_stopped, typed_warnings, .. } =
         shrunk?;
@@ -80,5 +76,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             if was_stopped { ", when it was stopped" } else { "" }
         )
     })?;
-    Ok(interrupt.exit_code().filter(|_| was_stopped).map_or(Status::Done, Status::Code))
+    Ok(interrupt.exit_code().filter(|_| was_stopped).map_or(ExitCode::SUCCESS, ExitCode::from))
 }

@@ -1,6 +1,7 @@
 //! `iolog stats`
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{OpKind, Result};
@@ -9,7 +10,6 @@ use iolog_formats::Escaped;
 
 use crate::args::{QueryArgs, one_of};
 use crate::console::{self, row};
-use crate::status::Status;
 use crate::units::{bytes, time};
 
 #[derive(Args)]
@@ -21,12 +21,12 @@ pub(crate) struct Arguments {
     query: QueryArgs,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (window, by) = (arguments.query.window.window(), arguments.by);
     let stats =
         console::analyse(&mut arguments.query.log.open()?, |trace| Stats::of(trace, window, by))?;
     console::answer(arguments.query.json, &stats, |out| print(out, &stats, by))?;
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn known(value: Option<impl ToString>) -> String {

@@ -1,5 +1,7 @@
 //! `iolog verify`
 
+use std::process::ExitCode;
+
 use clap::Args;
 use iolog::{Point, Result};
 use iolog_formats::Trace;
@@ -7,7 +9,6 @@ use iolog_replay::StaleBlocks;
 
 use crate::args::{ImageArgs, LogArgs};
 use crate::console::{self, Bar};
-use crate::status::Status;
 use crate::units;
 
 #[derive(Args)]
@@ -24,7 +25,7 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let image = arguments.image.options().read_only(true).open(&arguments.image.image)?;
     let trace = arguments.log.open_with(&arguments.log.options().spool(true))?;
     let bar = Bar::reading(trace.progress());
@@ -51,5 +52,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
             writeln!(out, "to see what else touched a block: iolog blame LOG {}", first.extent)
         })
     })?;
-    Ok(Status::finding_if(!found.stale.is_empty()))
+    Ok(console::finding_if(!found.stale.is_empty()))
 }

@@ -40,9 +40,9 @@ impl OpenRequest {
 
 /// Follows every request of a log in order. Its memory follows the open requests and the
 /// undefined ranges.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct DefinedBytes {
-    judging: bool,
+    only_races: bool,
     activity: RangeMap<Activity>,
     undefined: RangeMap<()>,
     /// Under a change that was too tangled to follow, and so undefined for good.
@@ -54,18 +54,9 @@ pub struct DefinedBytes {
 }
 
 impl DefinedBytes {
-    /// Without `judging` it only looks for races, which is faster, and calls no byte defined.
-    pub fn new(judging: bool) -> Self {
-        let (activity, undefined, abandoned) = Default::default();
-        Self {
-            judging,
-            activity,
-            undefined,
-            abandoned,
-            blind_before: 0,
-            open_resizes: 0,
-            resized_before: 0,
-        }
+    /// One that only looks for races, which is faster, and calls no byte defined.
+    pub fn only_races() -> Self {
+        Self { only_races: true, ..Self::default() }
     }
 
     /// From event `number` on, nothing is known until it is written again.
@@ -82,7 +73,7 @@ impl DefinedBytes {
 
     /// Takes a start, which is event `number`.
     pub fn start(&mut self, number: u64, op: &Op<'_>) -> OpenRequest {
-        let is_followed = self.judging || op.kind() != OpKind::Read;
+        let is_followed = !self.only_races || op.kind() != OpKind::Read;
         let footprint = if is_followed { Footprint::of(op) } else { Footprint::default() };
         let (mut open, mut races) =
             (OpenRequest { number, kind: op.kind(), footprint, races: false }, false);
@@ -132,7 +123,7 @@ impl DefinedBytes {
         if open.kind == OpKind::Resize {
             (self.open_resizes, self.resized_before) = (self.open_resizes - 1, number);
         }
-        let alters = self.judging && open.kind.is_change();
+        let alters = !self.only_races && open.kind.is_change();
         for &extent in open.extents() {
             match outcome.moved(extent) {
                 _ if !alters => {}
@@ -178,7 +169,7 @@ impl DefinedBytes {
         let mut runs: Vec<Extent> = Vec::new();
         let is_calm = |at: &Activity| at.changes == 0 && at.changed_before <= number;
         for (calm, _) in
-            self.activity.cover(extent).filter(|(_, at)| self.judging && at.is_none_or(is_calm))
+            self.activity.cover(extent).filter(|(_, at)| !self.only_races && at.is_none_or(is_calm))
         {
             let defined = holes(&self.undefined, calm).flat_map(|run| holes(&self.abandoned, run));
             defined.for_each(|run| run.append_to(&mut runs));

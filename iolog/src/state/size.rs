@@ -9,7 +9,7 @@ use crate::{Body, Complete, Event, Extent, Header, Op, Ordering};
 ///
 /// One that failed does nothing, a short write reaches as far as it got, and one that is still open
 /// counts as applied whole.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct SizeTracker {
     has_completions: bool,
     /// The size before the first open step.

@@ -92,13 +92,8 @@ impl<'a> Run<'a> {
         // A planner that has gone drops the emitter, and the feed then reports it.
         let _ = replay.go.send(Emitter::new(sender, geometry, growth, options));
         if options.prefill {
-            prefill::prefill(
-                target.disk,
-                &replay.survey.read_ranges,
-                geometry,
-                options.remap,
-                &control,
-            )?;
+            let ranges = &replay.survey.read_ranges;
+            prefill::prefill(target.disk, ranges, geometry, options.remap, &control)?;
         }
 
         let setting = Setting {
@@ -106,10 +101,8 @@ impl<'a> Run<'a> {
             first_event: replay.survey.first_event,
             engine: driver.engine(),
             depth: driver.depth(),
-            is_cached: target.file.is_some() && !target.is_direct(),
-            is_in_memory: target.is_in_memory(),
+            target,
             may_have_holes: target.may_have_holes(),
-            discard_zeroes: target.capabilities.discard_zeroes || options.zero_discards,
         };
         let executor = Executor {
             disk: target.disk,
@@ -119,14 +112,9 @@ impl<'a> Run<'a> {
             zero_discards: options.zero_discards,
             pool: Default::default(),
         };
-        let mut scheduler = Scheduler::new(
-            &receiver,
-            &control,
-            logger.as_ref(),
-            options.pace,
-            driver.depth(),
-            &replay.header,
-        );
+        let (pace, depth) = (options.pace, driver.depth());
+        let mut scheduler =
+            Scheduler::new(&receiver, &control, logger.as_ref(), pace, depth, &replay.header);
         let driven = driver.drive(&mut scheduler, &executor);
         scheduler.conclude(driven, &setting, replay.warnings)
     }

@@ -162,7 +162,7 @@ impl<'a> Scheduler<'a> {
             epoch: None,
             thinking_since: None,
             finished: BinaryHeap::new(),
-            tally: Tally::new(),
+            tally: Tally::default(),
         }
     }
 

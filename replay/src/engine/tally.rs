@@ -20,10 +20,9 @@ pub(crate) struct Setting<'a> {
     pub(crate) options: &'a Options,
     pub(crate) engine: Engine,
     pub(crate) depth: usize,
-    pub(crate) is_cached: bool,
-    pub(crate) is_in_memory: bool,
+    pub(crate) target: crate::Target<'a>,
+    /// As it was before the replay.
     pub(crate) may_have_holes: bool,
-    pub(crate) discard_zeroes: bool,
     pub(crate) first_event: u64,
 }
 
@@ -34,7 +33,7 @@ struct Times(Option<Histogram>);
 impl Times {
     #[inline]
     fn add(&mut self, time_ns: u64) {
-        self.0.get_or_insert_with(|| Histogram::new(3)).add(time_ns);
+        self.0.get_or_insert_with(Histogram::default).add(time_ns);
     }
 
     #[inline]
@@ -85,10 +84,6 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn new() -> Self {
-        Self::default()
-    }
-
     #[inline]
     pub(crate) fn has_failure(&self) -> bool {
         !self.summary.failures.is_empty()
@@ -284,7 +279,7 @@ impl Tally {
             counted(options.remap.moves_requests().into(), "the image is not exact and reads were not judged: requests were moved"),
             counted(summary.races, "the recorded disk may have differed: overlapping changes were in flight together, and were applied in start order (races: {})"),
             counted(
-                summary.op(OpKind::Discard).count * u64::from(!setting.discard_zeroes),
+                summary.op(OpKind::Discard).count * u64::from(!setting.target.capabilities.discard_zeroes && !options.zero_discards),
                 "this target may keep the old bytes where it is told to discard (discards: {})",
             ).map(|warning| warning.with_hint(Hint::ZeroDiscards)),
             counted(self.extending_writes, "writes reached past the recorded size, so the image was grown (times: {})"),
@@ -304,9 +299,9 @@ impl Tally {
             "{zeros} of {reads} reads found zeros, probably in holes that no device had to read"
         );
         let notes = [
-            (is_timed && setting.is_in_memory)
+            (is_timed && setting.target.is_in_memory())
                 .then(|| note("latencies are those of memory: the target is on tmpfs")),
-            (is_timed && setting.is_cached && !setting.is_in_memory).then(|| {
+            (is_timed && setting.target.is_cached()).then(|| {
                 note("latencies are mostly those of the page cache").with_hint(Hint::Direct)
             }),
             (zeros > 0 && setting.may_have_holes && !setting.options.prefill)

@@ -25,6 +25,12 @@ pub(super) struct Borrowed<'a> {
     pub(super) defined: &'a [Extent],
 }
 
+impl Borrowed<'_> {
+    pub(super) fn expected(&self, recorded: Extent, piece: Extent) -> Option<Box<Expected>> {
+        Expected::new(self.content, self.block, recorded, piece, self.defined)
+    }
+}
+
 /// What to do about a request that reaches past the target's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Growth {
@@ -55,16 +61,8 @@ impl Emitter {
         growth: Growth,
         options: &Options,
     ) -> Self {
-        let closed_loop = options.is_closed_loop();
-        Self {
-            sender,
-            geometry,
-            growth,
-            remap: options.remap,
-            may_fill: options.may_fill(),
-            closed_loop,
-            owed_ns: 0,
-        }
+        let (may_fill, closed_loop) = (options.may_fill(), options.is_closed_loop());
+        Self { sender, geometry, growth, remap: options.remap, may_fill, closed_loop, owed_ns: 0 }
     }
 
     pub(super) fn note(&mut self, note: Note) -> Result<()> {
@@ -105,14 +103,9 @@ impl Emitter {
             };
         }
         if self.owed_ns > 0 {
-            job.logged.due_ns = Some(
-                job.logged
-                    .due_ns
-                    .get()
-                    .unwrap_or(0)
-                    .saturating_add(std::mem::take(&mut self.owed_ns)),
-            )
-            .into();
+            let due_ns = job.logged.due_ns.get().unwrap_or(0);
+            job.logged.due_ns =
+                Some(due_ns.saturating_add(std::mem::take(&mut self.owed_ns))).into();
         }
         let (size_bytes, alignment) =
             (self.geometry.size_bytes, self.geometry.alignment_bytes as usize);
@@ -150,13 +143,7 @@ impl Emitter {
                 *data = Some(Buffer::aligned_copy_of(bytes, length, alignment));
             }
         } else if let Action::Read(extent, expected @ None) = &mut job.action {
-            *expected = Expected::new(
-                borrowed.content,
-                borrowed.block,
-                recorded,
-                *extent,
-                borrowed.defined,
-            );
+            *expected = borrowed.expected(recorded, *extent);
         }
         self.sender.send(Planned::Job(job))
     }
@@ -195,16 +182,7 @@ impl Emitter {
                     piece,
                     data.map(|rest| Buffer::aligned_copy_of(rest, length, alignment)),
                 ),
-                _ => Action::Read(
-                    piece,
-                    Expected::new(
-                        borrowed.content,
-                        borrowed.block,
-                        recorded,
-                        piece,
-                        borrowed.defined,
-                    ),
-                ),
+                _ => Action::Read(piece, borrowed.expected(recorded, piece)),
             };
             data = data.map(|rest| &rest[length.min(rest.len())..]);
             self.sender.send(Planned::Job(Job { logged, action, piece: (index, pieces) }))?;
@@ -249,12 +227,8 @@ impl Emitter {
 
     fn resize(&mut self, cause: &LoggedRequest, size_bytes: u64) -> Result<()> {
         self.geometry.size_bytes = size_bytes;
-        let logged = LoggedRequest {
-            id: cause.id,
-            number: cause.number,
-            is_extra: true,
-            ..LoggedRequest::default()
-        };
+        let LoggedRequest { id, number, .. } = *cause;
+        let logged = LoggedRequest { id, number, is_extra: true, ..LoggedRequest::default() };
         self.sender.send(Planned::Job(Job::whole(logged, Action::Resize { size_bytes })))
     }
 

@@ -64,13 +64,18 @@ impl Planner {
         let has_payloads = scan
             .as_ref()
             .map_or(header.read_payload != Payload::None, |scan| scan.has_read_payloads);
+        let judges = has_payloads && !options.remap.moves_requests();
         Self {
             ordering: header.ordering,
             block: header.digest_block,
             scanned: scan.map(|scan| (scan.events, std::mem::take(&mut scan.far_outcomes))),
             gate,
             timeline: Timeline::new(&options),
-            defined_bytes: DefinedBytes::new(has_payloads && !options.remap.moves_requests()),
+            defined_bytes: if judges {
+                DefinedBytes::default()
+            } else {
+                DefinedBytes::only_races()
+            },
             lacks_base: options.prefill || (options.new_target && (header.cut || has_base)),
             options,
             open: Pairing::new(),
@@ -220,12 +225,8 @@ impl Planner {
         let was_guessed = held.is_none() && open.serial.is_some() && self.scanned.is_none();
         // A short write that was not ours to issue, or was issued whole, leaves other bytes here.
         let is_followed = outcome == Outcome::Done || (open.serial.is_some() && !was_guessed);
-        self.defined_bytes.complete(
-            &open.defined_bytes,
-            event.number,
-            outcome,
-            open.is_exact && is_followed,
-        );
+        let is_exact = open.is_exact && is_followed;
+        self.defined_bytes.complete(&open.defined_bytes, event.number, outcome, is_exact);
 
         if let Some(Held { waiting: Waiting::Request(job, known), .. }) = held {
             *known = Some(outcome);
@@ -254,19 +255,13 @@ impl Planner {
                 flags: iolog::Flags::ASYNC,
                 ..LoggedRequest::default()
             };
+            let borrowed =
+                Borrowed { content: complete.content, block: self.block, defined: &defined };
+            let job = |expected| Job::whole(logged, Action::Read(read, expected));
             if is_large(event) {
-                let borrowed =
-                    Borrowed { content: complete.content, block: self.block, defined: &defined };
-                return self
-                    .gate
-                    .emitter()?
-                    .job(Job::whole(logged, Action::Read(read, None)), borrowed);
+                return self.gate.emitter()?.job(job(None), borrowed);
             }
-            let action = Action::Read(
-                read,
-                Expected::new(complete.content, self.block, read, read, &defined),
-            );
-            self.hold(Waiting::Request(Job::whole(logged, action), Some(Outcome::Done)));
+            self.hold(Waiting::Request(job(borrowed.expected(read, read)), Some(Outcome::Done)));
         }
         Ok(())
     }

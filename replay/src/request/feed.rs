@@ -39,16 +39,8 @@ impl Shared {
 }
 
 pub(crate) fn channel() -> (Sender, Receiver) {
-    let shared = Arc::<Shared>::default();
-    (
-        Sender {
-            shared: Arc::clone(&shared),
-            batch: VecDeque::new(),
-            batch_bytes: 0,
-            ending: None,
-        },
-        Receiver(shared),
-    )
+    let (shared, batch) = (Arc::<Shared>::default(), VecDeque::new());
+    (Sender { shared: Arc::clone(&shared), batch, batch_bytes: 0, ending: None }, Receiver(shared))
 }
 
 /// The error that unwinds the planner when nobody wants its work any more.

@@ -91,6 +91,7 @@ pub(super) struct Original {
 }
 
 /// What a log has made of the disk so far, for the original and for each smaller one alike.
+#[derive(Default)]
 pub(super) struct DiskState {
     /// By entry.
     pub(super) last: LastWriters<usize>,
@@ -102,15 +103,8 @@ pub(super) struct DiskState {
 
 impl DiskState {
     pub(super) fn new(header: &Header) -> Self {
-        let (last, open) = Default::default();
         let has_completions = header.ordering != Ordering::StartsOnly;
-        Self {
-            last,
-            size: SizeTracker::new(header),
-            defined_bytes: DefinedBytes::new(true),
-            has_completions,
-            open,
-        }
+        Self { size: SizeTracker::new(header), has_completions, ..Self::default() }
     }
 
     /// Returns whether the request lies within the disk.

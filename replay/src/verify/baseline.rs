@@ -102,14 +102,12 @@ impl Baseline {
                 Body::Gap(_) => return Ok(None),
                 Body::Start(start) if start.op.kind().is_change() => {
                     start.op.extents().iter().for_each(|&extent| named.insert(extent, ()));
-                    open.start(
-                        start.id,
-                        if let Op::Resize { size_bytes } = start.op {
-                            size_bytes
-                        } else {
-                            u64::MAX
-                        },
-                    )?;
+                    let kept_bytes = if let Op::Resize { size_bytes } = start.op {
+                        size_bytes
+                    } else {
+                        u64::MAX
+                    };
+                    open.start(start.id, kept_bytes)?;
                 }
                 Body::Complete(complete) => match (open.complete(complete.id), complete.status) {
                     (Some(size_bytes), Ok(())) => min_size_bytes = min_size_bytes.min(size_bytes),

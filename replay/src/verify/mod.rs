@@ -105,6 +105,7 @@ pub fn verify<S: Source>(
     Ok(Verification { warnings: iolog::Warning::messages(&found.typed_warnings), ..found })
 }
 
+#[derive(Default)]
 struct Writes {
     /// By their start events.
     last: LastWriters<u64>,
@@ -125,17 +126,7 @@ struct Open {
 impl Writes {
     fn find(source: &mut impl Source, mut window: Window) -> Result<Self> {
         let has_completions = source.header().ordering != Ordering::StartsOnly;
-        let (last, written, defined_bytes) =
-            (LastWriters::default(), RangeMap::new(), DefinedBytes::new(true));
-        let mut writers = Self {
-            last,
-            written,
-            defined_bytes,
-            events: 0,
-            has_writes: false,
-            has_payloads: false,
-        };
-        let mut open = Pairing::new();
+        let (mut writers, mut open) = (Self::default(), Pairing::new());
         while !window.is_closed()
             && let Some(event) = source.next_event()?
             && window.place(&event)? == Place::Inside

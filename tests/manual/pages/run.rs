@@ -109,7 +109,8 @@ impl Reader {
     /// Returns what it printed.
     fn run(&self, block: &Block, commands: &str) -> String {
         let place = format!("{}:{}", block.page, block.line);
-        let names_device = commands.replace("/dev/null", "").contains("/dev/");
+        let names_device =
+            commands.replace("/dev/null", "").replace("/dev/zero", "").contains("/dev/");
         assert!(!names_device, "{place} names a device, so it must be marked no_run");
         let setting = "export HOME=$PWD IOLOG=$PWD PATH=$PWD/bin:$PATH; set -ex";
         self.scratch.write("script", [setting, &block.before, commands].join("\n"));

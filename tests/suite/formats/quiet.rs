@@ -178,3 +178,25 @@ fn perfetto_slices_have_ids_that_are_local_to_their_queue() {
     let ids = Vec::from_iter(slices.map(|slice| json!([slice["ph"], slice["id"], slice["id2"]])));
     assert_eq!(ids, ["b", "e"].map(|phase| json!([phase, null, {"local": "0x1"}])));
 }
+
+#[test]
+fn a_slow_flush_keeps_its_completion_from_a_later_one() {
+    let scratch = scratch();
+    let lines = [
+        "0000 1 Q W 0 + 8 [a]",
+        "0001 1 C W 0 + 8 [0]",
+        "0010 1 Q FWS [a]",
+        "0040 1 Q FWS [a]",
+        "0050 1 C WS 0 [0]",
+    ];
+    scratch.write(
+        "log",
+        String::from_iter(
+            lines.iter().zip(1..).map(|(line, number)| {
+                format!("8,0 0 {number} 0.{}00000{}\n", &line[..4], &line[4..])
+            }),
+        ),
+    );
+    let events = scratch.ok("iolog dump log --level queue --json").json_lines();
+    assert_eq!(events.last().unwrap()["id"], 2);
+}

@@ -49,3 +49,17 @@ fn a_later_flush_does_not_make_up_for_a_failed_one() {
         .map(|at| [write(1, 2 * at), good(2), write(3, 2 * at + 1), bad(4), good(5)].concat());
     assert_eq!(verdicts(&String::from_iter(many), 4), (vec![true, false, true, false], json!(40)));
 }
+
+#[test]
+fn a_lost_shrink_is_not_made_up_for_by_a_later_growth() {
+    let never_flushed = |first_size: u64| {
+        let log = crate::support::jsonl(&format!(
+            "header disk_size=512; start 1 resize size={first_size}; complete 1; start 2 flush; complete 2 error=5
+             start 3 resize size=4096; complete 3; start 4 flush; complete 4"
+        ));
+        let scratch = crate::support::scratch();
+        scratch.write("log", log);
+        scratch.ok("iolog lint log").stdout.contains("never-flushed")
+    };
+    assert_eq!([0, 1024].map(never_flushed), [true, false]);
+}

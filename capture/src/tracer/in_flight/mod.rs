@@ -167,14 +167,8 @@ impl<'a> CallsInFlight<'a> {
         let Plan { steps, claims, is_change, after } = plan;
         let may_resize = matches!(after, After::Opened { .. } | After::Truncated { .. });
         let requests_before = (may_resize && self.is_idle()).then(|| self.logger.requests());
-        let mut running = Running {
-            open: Vec::new(),
-            submitted: Vec::new(),
-            claims,
-            is_change,
-            after,
-            requests_before,
-        };
+        let (open, submitted) = Default::default();
+        let mut running = Running { open, submitted, claims, is_change, after, requests_before };
         if is_change || !steps.is_empty() {
             self.notice_outside_change();
         }

@@ -4,6 +4,7 @@ mod summary;
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,6 @@ use serde_json::json;
 use crate::args::{AccessArgs, LogArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
-use crate::status::Status;
 use crate::template::CommandArgs;
 use crate::units::{parse_duration, parse_size};
 
@@ -140,7 +140,7 @@ impl Mounter for Fuse {
     }
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some((state, output)) = arguments.state.as_ref().zip(arguments.output.as_ref()) {
         return rebuild(arguments, state, output);
     }
@@ -166,10 +166,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     drop(bar);
     let report = report?;
     summary::tell(&report, arguments.json)?;
-    Ok(interrupt.exit_code().map_or(Status::finding_if(!report.is_pass()), Status::Code))
+    Ok(interrupt.exit_code().map_or(console::finding_if(!report.is_pass()), ExitCode::from))
 }
 
-fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> {
+fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<ExitCode> {
     let base = arguments.base.as_deref().unwrap_or(Path::new(""));
     OutputFile::check_name(output, arguments.force, base)?;
     let (crash, warnings) = arguments.open(&Watch::default())?.rebuild_with_warnings(state)?;
@@ -178,5 +178,5 @@ fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<Status> 
     if arguments.json {
         console::report(|out| write_json(out, &json!({"state": state, "mark": crash.mark()})))?;
     }
-    Ok(Status::Done)
+    Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,7 @@
 pub(super) mod summary;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,6 @@ use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
 use crate::args::{ImageArgs, LogArgs, WindowArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
-use crate::status::Status;
 use crate::units::{self, parse_duration, parse_size};
 
 #[derive(Args)]
@@ -115,7 +115,7 @@ impl Arguments {
     }
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Status> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (trace, name) = (arguments.log.open()?, arguments.image.image.as_path());
     trace.refuse_as_output(name)?;
     arguments.record.as_ref().map(|record| trace.refuse_as_output(record)).transpose()?;
@@ -172,8 +172,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
         closed => closed?,
     }
     Ok(match interrupt.exit_code().filter(|_| summary.stopped_at_event.is_some()) {
-        Some(code) => Status::Code(code),
-        None => Status::finding_if(!summary.is_faithful()),
+        Some(code) => ExitCode::from(code),
+        None => console::finding_if(!summary.is_faithful()),
     })
 }
 

@@ -59,23 +59,13 @@ fn print(out: &mut dyn Write, summary: &Summary, notes: &[String]) -> io::Result
     if summary.lateness.is_some() {
         row(out, "lateness", format_args!("{} (p50 / p99 / max)", spread(summary.lateness)))?;
     }
-    row(
-        out,
-        "reads",
-        format_args!(
-            "{verified_reads} verified, {mismatches} mismatched, {unjudged_reads} not judged"
-        ),
-    )?;
+    let reads =
+        format!("{verified_reads} verified, {mismatches} mismatched, {unjudged_reads} not judged");
+    row(out, "reads", reads)?;
     row(out, "races", summary.races)?;
     row(out, "unfinished", format_args!("{} (issued)", summary.unfinished))?;
-    row(
-        out,
-        "skipped",
-        format_args!(
-            "{} that had failed, {} by choice",
-            summary.skipped_failed, summary.skipped_by_choice
-        ),
-    )?;
+    let (failed, chosen) = (summary.skipped_failed, summary.skipped_by_choice);
+    row(out, "skipped", format_args!("{failed} that had failed, {chosen} by choice"))?;
     notes.iter().try_for_each(|note| row(out, "note", note))?;
     summary.stopped_at_event.map_or(Ok(()), |event| {
         row(out, "stopped", format_args!("at event {event}, before the end"))
