@@ -112,11 +112,11 @@ fn several_files_need_a_choice() {
     assert_eq!(error.hint(), Some(&iolog_formats::Hint::Device));
     let log = choose("b").unwrap();
     assert_eq!(log.ops, ["write 0+2", "flush", "read 0+3"]);
-    assert_eq!(log.warnings, "log: --device left out a (1 request)");
+    assert_eq!(log.warnings, "log: the choice of file left out a (1 request)");
     assert!(choose("c").unwrap_err().to_string().contains("no requests for the file \"c\""));
 
     let jsonl = read_with(Trace::options().device(Some("a".into())), "{}");
-    assert!(jsonl.unwrap_err().to_string().contains("leave out --device"));
+    assert!(jsonl.unwrap_err().to_string().contains("holds one disk"));
 }
 
 #[test]
@@ -216,8 +216,8 @@ fn the_exporter_says_what_it_lost() {
         "fio version 3 iolog\n1 f add\n1 f open\n1 f write 512 1\n7 f write 512 1\n\
          7 f trim 1 2147483648\n7 f trim 2147483649 5\n7 f sync 0 0\n7 f close\n"
     );
-    let words = "completions failed payloads FUA write-zeroes resizes bytes split trim marks \
-                 unknown rounded backwards";
+    let words = "FUA completions trim marks payloads bytes split failed resizes rounded backwards \
+                 unknown write-zeroes";
     assert_eq!(warnings.lines().count(), words.split(' ').count());
     for (warning, word) in warnings.lines().zip(words.split(' ')) {
         assert!(warning.contains(word), "{warning}");
