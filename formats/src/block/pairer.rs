@@ -9,7 +9,7 @@ use super::{Level, Name, Record, Step, context_of};
 use crate::assembly::{Decoded, Found, Request, status};
 
 /// How many events a repeated issue may wait for a completion of its own.
-const PATIENCE_EVENTS: u64 = 1 << 15;
+const MAX_WAIT_EVENTS: u64 = 1 << 15;
 /// A request whose range is asked for again has lost its completion if it is this many times older
 /// than the slowest so far, or this old in any case.
 const OVERDUE_FACTOR: u64 = 10;
@@ -119,7 +119,7 @@ impl Pairer {
     #[inline]
     pub(super) fn take(&mut self, record: &Record, found: &mut Found) -> Result<()> {
         self.check_sequence(record, found)?;
-        let too_old = found.next_place().saturating_sub(PATIENCE_EVENTS);
+        let too_old = found.next_place().saturating_sub(MAX_WAIT_EVENTS);
         if !self.undecided.is_empty() {
             self.expire(too_old, found);
         }
