@@ -5,6 +5,8 @@
 //! bring the ring round, and we look before each of those.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use iolog::modules::Region;
@@ -19,6 +21,7 @@ use super::sys::{self, Tid};
 const RING_MAGIC: u32 = 0xa10a_10a1;
 /// Of the ring's head and of each entry.
 const ENTRY_BYTES: u64 = 32;
+const TAKEN_OFFSET_BYTES: u64 = 8;
 /// Far more than a ring can hold.
 const MAX_SUBMISSIONS: u64 = 1 << 17;
 const SETTLE_TIME: Duration = Duration::from_millis(20);
@@ -110,6 +113,30 @@ pub(super) fn let_settle(threads: &BTreeMap<Tid, Tid>) {
         before = now;
         std::thread::sleep(SETTLE_TIME);
     }
+}
+
+/// Undoes the taking of the `count` entries that were copied to `address`, if they were the last to be
+/// taken, and says whether it has. The threads that use the ring must stand still.
+pub(super) fn put_back(tid: Tid, [context, address, count]: [u64; 3]) -> bool {
+    let Some(head) = Head::read(tid, context).filter(|head| count < head.capacity.into()) else {
+        return false;
+    };
+    let capacity = u64::from(head.capacity);
+    let first = (u64::from(head.taken) + capacity - count) % capacity;
+    let is_there = |index| {
+        let place = (first + index) % capacity;
+        let entry = sys::read_words::<4>(tid, context + ENTRY_BYTES * (1 + place));
+        !head.is_untaken(place as u32)
+            && entry.is_some()
+            && entry == sys::read_words(tid, address + ENTRY_BYTES * index)
+    };
+    let memory = File::options().write(true).open(status::folder(tid).join("mem"));
+    (0..count).all(is_there)
+        && memory
+            .and_then(|memory| {
+                memory.write_all_at(&(first as u32).to_ne_bytes(), context + TAKEN_OFFSET_BYTES)
+            })
+            .is_ok()
 }
 
 /// An entry of a ring.

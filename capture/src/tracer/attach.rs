@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use iolog::{Error, Result};
 
-use super::restart::Restarts;
+use super::restart::{Restarts, undo_short_aio_wait};
 use super::sys::{self, Report, Tid, Until};
 use super::{aio, arch, status};
 use crate::Hint;
@@ -47,6 +47,12 @@ pub(super) fn attach(pid: u32) -> Result<Seized> {
             .reports
             .keys()
             .try_for_each(|&tid| sys::watch_ending(tid).or_else(sys::unless_gone))?;
+        if seized.unstopped.is_empty() {
+            seized
+                .reports
+                .keys()
+                .try_for_each(|&tid| undo_short_aio_wait(tid).or_else(sys::unless_gone))?;
+        }
         aio::let_settle(&seized.threads);
         Ok(seized)
     };

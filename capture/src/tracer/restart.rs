@@ -5,11 +5,21 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
 
+use super::aio;
 use super::arch::{self, WaitLimit};
 use super::sys::Tid;
 
 /// The kernel's own code for "call again, unless a handler runs".
 const RESTART: i64 = -514;
+
+/// Has an `io_getevents` that our stop has cut short begin again. Some programs, such as fio 3.33, would
+/// otherwise wait for the full number once more, and so for ever.
+pub(super) fn undo_short_aio_wait(tid: Tid) -> io::Result<()> {
+    match arch::short_aio_wait(tid)? {
+        Some(taken) if aio::put_back(tid, taken) => arch::set_call_result(tid, RESTART),
+        _ => Ok(()),
+    }
+}
 
 /// The threads whose call has a timeout, with when it was first restarted. A restart begins the
 /// timeout again, so a stream of signals would otherwise put it off for good.

@@ -266,6 +266,19 @@ pub(super) fn interrupted_call(tid: Tid) -> io::Result<Option<WaitLimit>> {
     }))
 }
 
+/// If the thread has just been interrupted in `io_getevents` with fewer events than it waited for: the
+/// context, the address of those that it has, and their count.
+pub(super) fn short_aio_wait(tid: Tid) -> io::Result<Option<[u64; 3]>> {
+    let registers = Snapshot::of(tid)?;
+    let [number, count, context, least, address] =
+        [libc::ORIG_RAX, libc::RAX, libc::RDI, libc::RSI, libc::R10]
+            .map(|index| registers.get(index));
+    let is_short = [libc::SYS_io_getevents, SYS_IO_PGETEVENTS].contains(&number.cast_signed())
+        && (1..least).contains(&count)
+        && matches!(sys::call_stop(tid)?, CallStop::Neither { arch: ARCH });
+    Ok(is_short.then_some([context, address, count]))
+}
+
 pub(super) fn is_handler_return(number: u64) -> bool {
     number == libc::SYS_rt_sigreturn as u64
 }

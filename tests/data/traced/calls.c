@@ -118,6 +118,18 @@ static void aio_ring(void) {
     }
 }
 
+/* Waits for two completions, of which one has come and the other needs input. */
+static void aio_waits(void) {
+    aio_context_t context = 0;
+    struct iocb early = {.aio_data = 1, .aio_lio_opcode = IOCB_CMD_FSYNC, .aio_fildes = fd};
+    struct iocb late = {.aio_data = 2, .aio_lio_opcode = IOCB_CMD_POLL, .aio_buf = POLLIN}, *list[] = {&early, &late};
+    struct io_event found[2];
+    MUST(syscall(SYS_io_setup, 4, &context) == 0 && syscall(SYS_io_submit, context, 2, list) == 2);
+    while (((volatile unsigned *)context)[3] == 0) {}
+    MUST(write(1, "waiting ", 8) == 8 && syscall(SYS_io_getevents, context, 2, 2, found, NULL) == 2);
+    MUST(found[0].data == 1 && found[1].data == 2);
+}
+
 static void aio_appends(void) {
     aio_context_t context = 0;
     struct iocb one = {.aio_lio_opcode = IOCB_CMD_PWRITE, .aio_fildes = open(image, O_WRONLY | O_APPEND),
@@ -251,7 +263,7 @@ int main(int count, char **words) {
         ROW(families), ROW(emptied), ROW(shared_cursor), ROW(thread_execs), ROW(huge), ROW(aio_ring),
         ROW(device), ROW(maps_to_read), ROW(maps_to_write), ROW(copies), ROW(i386_call), ROW(x32_call),
         ROW(undumpable), ROW(uring_polls), ROW(uring_thread), ROW(sleeper), ROW(pauses), ROW(unstable),
-        ROW(aio_appends), ROW(pestered), ROW(execs_for_ever),
+        ROW(aio_appends), ROW(aio_waits), ROW(pestered), ROW(execs_for_ever),
     };
     MUST(count == 3 && (fd = open(image = words[2], O_RDWR)) >= 0);
     for (size_t i = 0; i < sizeof table / sizeof *table; i++) {

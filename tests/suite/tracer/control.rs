@@ -64,6 +64,21 @@ fn a_sleeping_call_goes_on_and_signals_arrive() {
 }
 
 #[test]
+fn a_wait_for_several_aio_requests_is_not_cut_short() {
+    let Some(scratch) = with_calls() else { return };
+    let mut program = scratch.spawn("./calls aio_waits disk.raw", Stdio::piped());
+    wait_for_output(&program, "waiting ");
+    for _ in 0..2 {
+        wait_for_state(program.child.id(), "S");
+        let recorder = attach(&scratch, &program);
+        recorder.signal("INT");
+        recorder.wait().status(0).says("runs on");
+    }
+    feed(&mut program);
+    program.wait().status(0);
+}
+
+#[test]
 fn a_timeout_comes_however_many_ignored_signals_do() {
     let Some(scratch) = with_calls() else { return };
     trace(&scratch, "./calls pestered {}");
