@@ -33,6 +33,11 @@ impl Errno {
     /// No space left.
     pub const ENOSPC: Self = Self::new(28).unwrap();
 
+    /// The request was cancelled before it ran.
+    pub const ECANCELED: Self = Self::new(125).unwrap();
+    /// The request's [`Token`](crate::Token) was dropped, so how it ended is unknown. No kernel has this number.
+    pub const ABANDONED: Self = Self::new(4096).unwrap();
+
     /// The error with this number, or `None` for 0, which means success.
     pub const fn new(number: u32) -> Option<Self> {
         match NonZeroU32::new(number) {
@@ -73,6 +78,8 @@ impl fmt::Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.known() {
             Some(known) => f.write_str(known.1),
+            None if *self == Self::ECANCELED => f.write_str("ECANCELED"),
+            None if *self == Self::ABANDONED => f.write_str("abandoned"),
             None => write!(f, "errno {}", self.get()),
         }
     }

@@ -1,6 +1,8 @@
 //! The events that a log is made of.
 
-use crate::{Context, Errno, Exit, Extent, Flags, Op, OpKind, Payload, Registers, Stack, named};
+use crate::{
+    Context, Device, Errno, Exit, Extent, Flags, Op, OpKind, Payload, Registers, Stack, named,
+};
 
 /// One thing that happened. It borrows its payload from the source that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,16 @@ impl<'a> Event<'a> {
     pub fn duration_ns(&self) -> Option<u64> {
         match &self.body {
             Body::Complete(complete) => self.time_ns?.checked_sub(complete.start?.time_ns?),
+            _ => None,
+        }
+    }
+
+    /// The disk of a start, or of a completion whose start is known.
+    #[inline]
+    pub fn device(&self) -> Option<u32> {
+        match &self.body {
+            Body::Start(start) => Some(start.flags.device),
+            Body::Complete(complete) => complete.start.map(|start| start.device),
             _ => None,
         }
     }
@@ -63,6 +75,8 @@ pub enum Body<'a> {
     Unknown(Unknown<'a>),
     /// A reason, in a sentence, why the log may not be the whole truth.
     Doubt(&'a str),
+    /// A disk that later starts name.
+    Device(&'a Device),
 }
 
 named! {
@@ -80,6 +94,7 @@ named! {
         Unknown = "unknown",
         Stack = "stack",
         Doubt = "doubt",
+        Device = "device",
     }
 }
 
@@ -96,6 +111,7 @@ impl Body<'_> {
             Self::Exit(_) => EventKind::Exit,
             Self::Unknown(_) => EventKind::Unknown,
             Self::Doubt(_) => EventKind::Doubt,
+            Self::Device(_) => EventKind::Device,
         }
     }
 }
@@ -187,11 +203,10 @@ impl Complete<'_> {
         Self { id, status, foreign_status: None, transferred_bytes: None, content, start: None }
     }
 
-    /// Whether this ends a flush that ran and failed. One that was cancelled can have dropped nothing.
+    /// Whether this ends a flush that ran and failed. One that was cancelled or abandoned has not.
     #[inline]
     pub fn is_failed_flush(&self) -> bool {
-        const ECANCELED: u32 = 125;
-        self.status.is_err_and(|errno| errno.get() != ECANCELED)
+        self.status.is_err_and(|errno| errno != Errno::ECANCELED && errno != Errno::ABANDONED)
             && self.start.is_some_and(|start| start.op == OpKind::Flush)
     }
 
@@ -215,6 +230,8 @@ pub struct Started {
     pub op: OpKind,
     /// Whether it had force unit access.
     pub fua: bool,
+    /// Its disk.
+    pub device: u32,
     /// Where a read, write or write-zeroes begins.
     pub offset_bytes: Option<u64>,
     /// The operation's [length](Op::length_bytes).

@@ -107,6 +107,9 @@ impl Header {
     /// The metadata key of a log whose recorder saw `fsync`, but could not see `sync` and `syncfs`.
     pub const NO_SYNCS_KEY: &str = "iolog.no_syncs";
 
+    /// The metadata key of a log that was joined from several by their clocks, so that its order is a guess.
+    pub const MERGED_KEY: &str = "iolog.merged";
+
     /// What to add to a finding that rests on the lack of a flush. Few programs rely on those two calls,
     /// so it is no doubt about the whole log.
     pub fn caution_about_flushes(&self) -> Option<crate::Warning> {

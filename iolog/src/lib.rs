@@ -22,6 +22,7 @@
 //! # Ok(()) }
 //! ```
 
+mod device;
 mod digest;
 mod disk;
 mod doubts;
@@ -39,11 +40,13 @@ pub mod modules;
 mod named;
 mod native;
 mod op;
+mod owned;
 mod point;
 mod preamble;
 mod process;
 mod range_map;
 mod registers;
+mod selected;
 mod sequencer;
 mod setters;
 mod source;
@@ -53,6 +56,7 @@ pub mod state;
 mod warning;
 mod window;
 
+pub use device::Device;
 pub use digest::{DigestBlock, digest};
 pub use disk::{
     Capabilities, Disk, DiskCursor, FileCursor, FileDisk, FileOptions, Logged, MemDisk, StreamDisk,
@@ -63,13 +67,17 @@ pub use event::{Body, Complete, Content, Event, EventKind, Gap, Start, Started, 
 pub use extent::Extent;
 pub use fingerprint::Fingerprint;
 pub use header::{Compression, Header, Mode, Ordering, Payload};
-pub use logger::{Buffer, Completion, Logger, LoggerBuilder, Request, Token, WhenFull};
+#[cfg(feature = "vm-memory")]
+pub use logger::GuestBuffer;
+pub use logger::{Buffer, Completion, Counters, Logger, LoggerBuilder, Request, Token, WhenFull};
 pub use native::{Peek, Reader, Segments, Totals, Writer, is_native};
 pub use op::{Flags, Op, OpKind};
+pub use owned::OwnedEvent;
 pub use point::Point;
 pub use process::{Context, Exit, ExitStatus};
 pub use range_map::RangeMap;
 pub use registers::{RegisterMask, Registers};
+pub use selected::Selected;
 pub use sequencer::Sequencer;
 pub use source::{End, Sink, Source};
 pub use stack::{Frame, Mapping, Module, Stack};

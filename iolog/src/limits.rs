@@ -14,6 +14,8 @@ pub const DOUBT_BYTES: u64 = 4096;
 pub const METADATA_BYTES: u64 = 1 << 20;
 /// The most requests that may have started and not completed.
 pub const OPEN_REQUESTS: u64 = 1 << 20;
+/// The most disks in one log.
+pub const DEVICES: u64 = 1 << 16;
 /// The most frames in a call stack.
 pub const STACK_FRAMES: u64 = 128;
 /// A start names one of this many of the newest stacks, so a reader need keep no more.
@@ -37,6 +39,10 @@ pub(crate) fn check_payload(length_bytes: u64) -> Result<()> {
 #[inline]
 pub(crate) fn check_ranges(count: u64) -> Result<()> {
     check(count, DISCARD_RANGES, "ranges in one discard")
+}
+
+pub(crate) fn check_device(id: u32) -> Result<()> {
+    check(u64::from(id) + 1, DEVICES, "devices in one log")
 }
 
 pub(crate) fn check_frames(count: u64) -> Result<()> {

@@ -84,6 +84,19 @@ impl Op<'_> {
         }
     }
 
+    /// The same, except that a discard has no ranges, so that it borrows nothing.
+    #[inline]
+    pub(crate) fn without_ranges(self) -> Op<'static> {
+        match self {
+            Self::Read(extent) => Op::Read(extent),
+            Self::Write(extent) => Op::Write(extent),
+            Self::Flush => Op::Flush,
+            Self::Discard(_) => Op::Discard(&[]),
+            Self::WriteZeroes { extent, may_unmap } => Op::WriteZeroes { extent, may_unmap },
+            Self::Resize { size_bytes } => Op::Resize { size_bytes },
+        }
+    }
+
     /// The total length of its extents, saturating.
     #[inline]
     pub fn length_bytes(&self) -> u64 {
@@ -121,12 +134,20 @@ pub struct Flags {
     pub queue: u32,
     /// The [`Context::id`](crate::Context::id) of whoever asked.
     pub origin: Option<u32>,
+    /// The [`Device::id`](crate::Device::id) of its disk. A logger puts in that of its own device.
+    pub device: u32,
 }
 
 impl Flags {
     /// A synchronous request on queue 0.
-    pub const NONE: Self =
-        Self { fua: false, asynchronous: false, writeback: false, queue: 0, origin: None };
+    pub const NONE: Self = Self {
+        fua: false,
+        asynchronous: false,
+        writeback: false,
+        queue: 0,
+        origin: None,
+        device: 0,
+    };
     /// A synchronous request with force unit access.
     pub const FUA: Self = Self::NONE.with_fua(true);
     /// An asynchronous request.
@@ -142,6 +163,12 @@ impl Flags {
     #[must_use]
     pub const fn with_queue(self, queue: u32) -> Self {
         Self { queue, ..self }
+    }
+
+    /// The same on another disk.
+    #[must_use]
+    pub const fn with_device(self, device: u32) -> Self {
+        Self { device, ..self }
     }
 
     /// The same from another origin.

@@ -1,8 +1,10 @@
 //! What a later part of a log must be told of the part before it.
 
+use std::collections::BTreeMap;
+
 use crate::doubts::Doubts;
 use crate::state::LiveContexts;
-use crate::{Body, Context, Event, Exit, Stack};
+use crate::{Body, Context, Device, Event, Exit, Stack};
 
 const MAX_CONTEXTS: usize = 65_536;
 
@@ -10,7 +12,8 @@ const MAX_CONTEXTS: usize = 65_536;
 pub(crate) struct Preamble {
     live: LiveContexts<Context, Stack>,
     doubts: Doubts,
-    /// The disk's size, once a request has changed it.
+    devices: BTreeMap<u32, Device>,
+    /// The first disk's size, once a request has changed it.
     pub(crate) size_bytes: Option<u64>,
 }
 
@@ -20,7 +23,8 @@ pub(crate) enum PreambleChange {
     Stack(Stack),
     Exit(Exit),
     Doubt(String),
-    Resized { size_bytes: u64 },
+    Device(Box<Device>),
+    Resized { device: u32, size_bytes: u64 },
 }
 
 impl PreambleChange {
@@ -32,6 +36,7 @@ impl PreambleChange {
             Body::Stack(stack) => Some(Self::Stack(stack.clone())),
             Body::Exit(exit) => Some(Self::Exit(exit)),
             Body::Doubt(text) => Some(Self::Doubt(text.to_owned())),
+            Body::Device(device) => Some(Self::Device(device.clone().into())),
             _ => None,
         }
     }
@@ -44,15 +49,24 @@ impl Preamble {
             PreambleChange::Stack(stack) => Body::Stack(stack),
             PreambleChange::Exit(exit) => Body::Exit(*exit),
             PreambleChange::Doubt(text) => return self.doubts.add(text),
-            PreambleChange::Resized { size_bytes } => return self.size_bytes = Some(*size_bytes),
+            PreambleChange::Device(device) => {
+                self.devices.entry(device.id).or_insert_with(|| (**device).clone());
+                return;
+            }
+            &PreambleChange::Resized { device, size_bytes } => {
+                self.devices.entry(device).and_modify(|known| known.size_bytes = Some(size_bytes));
+                return self.size_bytes =
+                    if device == 0 { Some(size_bytes) } else { self.size_bytes };
+            }
         };
         self.live.observe(&body, Context::clone, Stack::clone);
         self.live.limit_contexts(MAX_CONTEXTS);
     }
 
-    /// The contexts and stacks in use and the doubts, to be logged again.
+    /// The disks, the contexts and stacks in use and the doubts, to be logged again.
     pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
         let doubts = self.doubts.texts().iter().map(|text| Body::Doubt(text));
-        self.live.bodies().chain(doubts).map(|body| Event::new(None, body))
+        let devices = self.devices.values().map(Body::Device);
+        devices.chain(self.live.bodies()).chain(doubts).map(|body| Event::new(None, body))
     }
 }

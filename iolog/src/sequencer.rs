@@ -21,6 +21,9 @@ pub struct Sequencer {
     incomplete: bool,
     /// Requests that started before this event may have lost their completion.
     last_gap_number: u64,
+    /// By id. The first disk need have no name.
+    device_names: Vec<String>,
+    taken_names: std::collections::HashSet<String>,
     pub(crate) doubts: Doubts,
 }
 
@@ -36,6 +39,8 @@ impl Sequencer {
             next_number: 0,
             incomplete: header.cut,
             last_gap_number: 0,
+            device_names: Vec::new(),
+            taken_names: Default::default(),
             doubts: Doubts::default(),
         }
     }
@@ -58,6 +63,7 @@ impl Sequencer {
                 limits::check(text.len() as u64, limits::DOUBT_BYTES, "bytes in a doubt")?;
                 self.doubts.add(text);
             }
+            Body::Device(device) => self.describe(device)?,
             Body::Exit(_) => {}
         }
         self.next_number = self.next_number.saturating_add(1);
@@ -88,6 +94,24 @@ impl Sequencer {
         self.lose_events();
     }
 
+    #[cold]
+    fn describe(&mut self, device: &crate::Device) -> Result<()> {
+        let (names, id, name) = (&mut self.device_names, device.id as usize, &device.name);
+        device.validate()?;
+        let fault = match names.get(id) {
+            Some(known) if known == name => return Ok(()),
+            Some(known) if !known.is_empty() => "has the number of another",
+            None if id > names.len() && !self.incomplete => "is not numbered next",
+            _ if !self.taken_names.insert(name.clone()) => "has the name of another",
+            _ => {
+                names.resize(names.len().max(id + 1), String::new());
+                names[id].clone_from(name);
+                return Ok(());
+            }
+        };
+        Err(Error::invalid(format_args!("the device {name:?} {fault}")))
+    }
+
     fn lose_events(&mut self) {
         self.incomplete = true;
         self.last_gap_number = self.next_number;
@@ -100,6 +124,12 @@ impl Sequencer {
     fn start(&mut self, start: &Start<'_>, time_ns: Option<u64>) -> Result<()> {
         let id = start.id;
         start.op.validate()?;
+        if start.flags.device as usize >= self.device_names.len().max(1) {
+            limits::check_device(start.flags.device)?;
+            if !self.incomplete {
+                return Err(refuse(id, "is for a device that the log has not described"));
+            }
+        }
         match (start.op, start.content) {
             (_, Content::None) => {}
             (Op::Write(extent), content) => self.check(content, extent, self.write_payload)?,
@@ -117,6 +147,7 @@ impl Sequencer {
             time_ns,
             op: start.op.kind(),
             fua: start.flags.fua,
+            device: start.flags.device,
             offset_bytes: match start.op {
                 Op::Discard(_) => None,
                 op => op.extents().first().map(|extent| extent.offset_bytes),

@@ -105,7 +105,7 @@ impl Window {
     }
 
     /// The contexts and stacks from before the window that are still in use at its beginning,
-    /// and the doubts from before it.
+    /// and the doubts and devices from before it. Those have the sizes that they began with.
     pub fn earlier_contexts(&self) -> impl Iterator<Item = Event<'_>> {
         self.preamble.events()
     }
@@ -124,7 +124,12 @@ impl Window {
 
     fn is_too_late(&self, event: &Event<'_>) -> bool {
         let time = event.time_ns.map(Duration::from_nanos);
-        matches!(self.until, Point::Time(until) if time > Some(until))
+        match self.until {
+            Point::Time(until) => time > Some(until),
+            // It may have been another disk's.
+            Point::Event(until) => event.number > until,
+            _ => false,
+        }
     }
 
     /// Keeps what a user who named a missing point needs to name a right one.

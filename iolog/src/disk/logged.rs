@@ -1,22 +1,26 @@
 //! A disk that records what is done to another.
 
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
 
 use super::Disk;
-use crate::{Completion, Errno, Extent, Flags, Logger, Request};
+use crate::logger::Wrapper;
+use crate::{Buffer, Completion, Errno, Extent, Flags, Logger, Request};
 
 /// Passes every request on to a disk, and logs its start and its completion.
 #[derive(Debug)]
 pub struct Logged<D> {
     disk: D,
     logger: Logger,
+    _wrapper: Wrapper,
 }
 
 impl<D: Disk> Logged<D> {
     /// Wraps `disk`. If nothing has been logged yet, its size goes into the log's header.
+    ///
+    /// Each of several disks needs a logger from [`Logger::device`]. A second wrapper on one logger
+    /// puts a doubt in the log.
     pub fn new(disk: D, logger: Logger) -> Self {
-        logger.offer_disk_size(disk.size_bytes());
-        Self { disk, logger }
+        Self { _wrapper: logger.wrap(disk.size_bytes()), disk, logger }
     }
 
     /// The logger, for marks and commits.
@@ -62,6 +66,35 @@ impl<D: Disk> Disk for Logged<D> {
     fn write_at(&self, offset_bytes: u64, data: &[u8], flags: Flags) -> io::Result<()> {
         self.log(Request::write(offset_bytes, data).flags(flags), |disk| {
             disk.write_at(offset_bytes, data, flags)
+        })
+    }
+
+    fn read_vectored_at(
+        &self,
+        offset_bytes: u64,
+        buffers: &mut [IoSliceMut<'_>],
+        flags: Flags,
+    ) -> io::Result<()> {
+        let length_bytes = buffers.iter().map(|buffer| buffer.len() as u64).sum();
+        let token = self.logger.start(Request::read(offset_bytes, length_bytes).flags(flags));
+        let result = self.disk.read_vectored_at(offset_bytes, buffers, flags);
+        match &result {
+            Ok(()) => {
+                self.logger.complete_with(token, Completion::read(Buffer::vectored_mut(buffers)))
+            }
+            Err(error) => self.logger.complete(token, Err(error.into())),
+        }
+        result
+    }
+
+    fn write_vectored_at(
+        &self,
+        offset_bytes: u64,
+        parts: &[IoSlice<'_>],
+        flags: Flags,
+    ) -> io::Result<()> {
+        self.log(Request::write(offset_bytes, Buffer::vectored(parts)).flags(flags), |disk| {
+            disk.write_vectored_at(offset_bytes, parts, flags)
         })
     }
 

@@ -8,7 +8,7 @@ mod mem;
 mod stream;
 mod sys;
 
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::sync::Arc;
 
 pub use cursor::DiskCursor;
@@ -27,7 +27,7 @@ use crate::{Extent, Flags};
 /// Requests carry their own offsets and may come from many threads at once. Each succeeds whole
 /// or fails. One that reaches past the end fails: only [`resize`](Self::resize) changes the size.
 ///
-/// No operation has a default, so a wrapper cannot miss one.
+/// No operation has a default, so a wrapper cannot miss one. The vectored forms default to the plain ones.
 pub trait Disk: Send + Sync {
     /// The current size.
     fn size_bytes(&self) -> u64;
@@ -37,6 +37,30 @@ pub trait Disk: Send + Sync {
 
     /// Writes all of `data`.
     fn write_at(&self, offset_bytes: u64, data: &[u8], flags: Flags) -> io::Result<()>;
+
+    /// Fills `buffers` one after the other, in one request.
+    fn read_vectored_at(
+        &self,
+        offset_bytes: u64,
+        buffers: &mut [IoSliceMut<'_>],
+        flags: Flags,
+    ) -> io::Result<()> {
+        let mut whole = vec![0; buffers.iter().map(|buffer| buffer.len()).sum()];
+        self.read_at(offset_bytes, &mut whole, flags)?;
+        io::Read::read_vectored(&mut &whole[..], buffers).map(drop)
+    }
+
+    /// Writes `parts` one after the other, in one request.
+    fn write_vectored_at(
+        &self,
+        offset_bytes: u64,
+        parts: &[IoSlice<'_>],
+        flags: Flags,
+    ) -> io::Result<()> {
+        let mut whole = Vec::new();
+        parts.iter().for_each(|part| whole.extend_from_slice(part));
+        self.write_at(offset_bytes, &whole, flags)
+    }
 
     /// Makes every change that has completed durable.
     fn flush(&self, flags: Flags) -> io::Result<()>;
@@ -97,7 +121,9 @@ macro_rules! forward_disk {
             size_bytes() -> u64;
             read_at(offset_bytes: u64, buffer: &mut [u8], flags: $crate::Flags) -> std::io::Result<()>;
             write_at(offset_bytes: u64, data: &[u8], flags: $crate::Flags) -> std::io::Result<()>;
-            flush(flags: $crate::Flags) -> std::io::Result<()>;
+            read_vectored_at(offset_bytes: u64, buffers: &mut [std::io::IoSliceMut<'_>], flags: $crate::Flags) -> std::io::Result<()>;
+            write_vectored_at(offset_bytes: u64, parts: &[std::io::IoSlice<'_>], flags: $crate::Flags) -> std::io::Result<()>;
+flush(flags: $crate::Flags) -> std::io::Result<()>;
             discard(ranges: &[$crate::Extent], flags: $crate::Flags) -> std::io::Result<()>;
             write_zeroes(extent: $crate::Extent, may_unmap: bool, flags: $crate::Flags) -> std::io::Result<()>;
             resize(size_bytes: u64, flags: $crate::Flags) -> std::io::Result<()>;

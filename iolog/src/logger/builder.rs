@@ -14,7 +14,7 @@ pub enum WhenFull {
     #[default]
     Wait,
     /// Drops new requests and records a gap. Requests already in the log still get their
-    /// completion, without its payload.
+    /// completion, without its payload. See also [`LoggerBuilder::never_wait`].
     Drop,
 }
 
@@ -80,6 +80,12 @@ impl LoggerBuilder {
         stacks: bool => takes_stacks = stacks,
         /// Lets [`create`](Self::create) replace an existing file.
         overwrite: bool,
+    }
+
+    /// Has no call that logs a request ever wait for the log's disk, for a thread such as a vCPU's.
+    /// That is background mode, with requests dropped from the log when its buffer is full.
+    pub fn never_wait(self) -> Self {
+        self.mode(Mode::Background).when_full(WhenFull::Drop)
     }
 
     /// Adds a key and a value to the header.

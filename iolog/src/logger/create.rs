@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use super::output::Output;
 use super::{Logger, LoggerBuilder};
@@ -28,7 +28,12 @@ impl LoggerBuilder {
     }
 
     fn start(mut self, output: impl FnOnce(&Self) -> Result<Output>) -> Result<Logger> {
-        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok();
+        // Of a few tries, the one that was least interrupted.
+        let tries = [(); 5].map(|()| (Instant::now(), SystemTime::now(), Instant::now()));
+        let (before, now, after) =
+            tries.into_iter().min_by_key(|it| it.2 - it.0).unwrap_or(tries[0]);
+        let (epoch, now) =
+            (before + (after - before) / 2, now.duration_since(SystemTime::UNIX_EPOCH).ok());
         self.header.start_unix_ns = now.and_then(|now| now.as_nanos().try_into().ok());
         FramesOut::header_bytes(&self.header)?;
         if self.rotation.is_some()
@@ -41,6 +46,6 @@ impl LoggerBuilder {
                 "a rotating log must keep at least one segment of at least one byte",
             ));
         }
-        Logger::new(output(&self)?, self)
+        Logger::new(output(&self)?, self, epoch)
     }
 }

@@ -1,34 +1,47 @@
 //! Records live requests.
 
 mod builder;
+mod counters;
 mod create;
+mod devices;
+#[cfg(feature = "vm-memory")]
+mod guest;
+mod lanes;
 mod log_file;
 mod output;
 #[cfg(all(feature = "stacks", target_os = "linux"))]
 mod own_stack;
+mod queueing;
 mod request;
+mod requests;
 mod ring;
 mod rotation;
 mod shared;
+mod state;
+mod sync;
+mod token;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
-use std::num::NonZeroU64;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 pub use builder::{LoggerBuilder, WhenFull};
+pub use counters::Counters;
+pub(crate) use devices::Wrapper;
+#[cfg(feature = "vm-memory")]
+pub use guest::GuestBuffer;
+use lanes::{MAX_LANES, Padded};
 use output::Output;
-use request::Staging;
-pub use request::{Buffer, Completion, Request, Token};
+pub use request::{Buffer, Completion, Request};
 use shared::Shared;
+use token::Anchor;
+pub use token::Token;
 
-use crate::native::Stored;
-use crate::{
-    Body, Complete, Content, Context, Errno, Error, Event, Exit, Extent, Frame, Header, Mode,
-    OpKind, Payload, Registers, Result, Stack, Start, limits,
-};
+use crate::{Body, Context, Error, Event, Exit, Frame, Header, Mode, Result, Stack, limits};
 
 /// Records the start and the completion of requests. Clones share one log, from any thread.
 ///
@@ -36,13 +49,20 @@ use crate::{
 /// [`error`](Self::error) shows it, and [`commit`](Self::commit) and [`close`](Self::close) return
 /// it. Dropping the last clone closes the log too, but has no way to report an error.
 #[derive(Clone)]
-pub struct Logger(Arc<Handle>);
+pub struct Logger {
+    handle: Arc<Handle>,
+    /// Its disk, if the log names them.
+    slot: Option<Arc<devices::Slot>>,
+}
 
 /// The background thread holds `Shared` but not this, so the last user's drop closes the log.
 struct Handle {
     shared: Arc<Shared>,
-    /// Tells this logger's tokens from another's.
-    nonce: u32,
+    anchors: [Anchor; MAX_LANES],
+    devices: Mutex<devices::Registry>,
+    has_devices: AtomicBool,
+    /// Those of the disk that has no name.
+    wrappers: Arc<AtomicUsize>,
     /// The last id given to a stack, and the stacks that are in the log already.
     stacks: Mutex<(u32, HashMap<Vec<Frame>, u32>)>,
     #[cfg(all(feature = "stacks", target_os = "linux"))]
@@ -68,58 +88,52 @@ impl Logger {
         LoggerBuilder::new()
     }
 
-    fn new(output: Output, settings: LoggerBuilder) -> Result<Self> {
-        let shared = Arc::new(Shared::new(output, settings));
+    fn new(output: Output, settings: LoggerBuilder, epoch: Instant) -> Result<Self> {
+        let shared = Arc::new(Shared::new(output, settings, epoch));
         if shared.mode == Mode::Background {
             let shared = Arc::clone(&shared);
             std::thread::Builder::new()
                 .name("iolog-writer".into())
                 .spawn(move || shared.write_in_background())?;
         }
-        Ok(Self(Arc::new(Handle {
+        let handle = Handle {
+            anchors: std::array::from_fn(|_| Arc::new(Padded(Arc::clone(&shared)))),
             shared,
-            nonce: RandomState::new().hash_one(0) as u32,
+            devices: Mutex::default(),
+            has_devices: AtomicBool::new(false),
+            wrappers: Arc::default(),
             stacks: Mutex::default(),
             #[cfg(all(feature = "stacks", target_os = "linux"))]
             own_stack: Default::default(),
-        })))
+        };
+        Ok(Self { handle: Arc::new(handle), slot: None })
     }
 
     /// The settings, as a reader of the log will see them.
     pub fn header(&self) -> Header {
-        let shared = &self.0.shared;
+        let shared = &self.handle.shared;
         Header { disk_size_bytes: shared.state().disk_size_bytes, ..shared.settings.header.clone() }
     }
 
-    /// Logs the start of a request. Call it before submitting the request.
-    ///
-    /// A request that no log may hold (see [`limits`]) becomes a gap, and a payload that is too
-    /// large is left out. Both keep an error.
-    #[inline]
-    pub fn start(&self, request: Request<'_>) -> Token {
-        #[cfg(all(feature = "stacks", target_os = "linux"))]
-        if self.0.shared.settings.takes_stacks {
-            return self.start_sampled(request, &self.0.own_stack.take(), Registers::default());
+    /// Switches the logging of requests off or on, for all disks, while I/O runs. The pause is a gap
+    /// in the log. Requests that are in the log already still get their completions.
+    pub fn set_enabled(&self, is_enabled: bool) {
+        if self.handle.shared.is_enabled.load(Relaxed) != is_enabled {
+            // One before any request goes unseen, and one before any is seen again.
+            self.gap(None);
+            self.handle.shared.is_enabled.store(is_enabled, Relaxed);
         }
-        self.log_start(request, None, Registers::default())
     }
 
-    /// Like [`start`](Self::start), with the call stack and the registers of whoever issued the
-    /// request. Either may be empty. A stack is stored once, however many requests have it, and
-    /// loses any frames past [the limit](limits::STACK_FRAMES).
-    pub fn start_sampled(
-        &self,
-        request: Request<'_>,
-        stack: &[Frame],
-        registers: Registers<'_>,
-    ) -> Token {
-        let frames = &stack[..stack.len().min(limits::STACK_FRAMES as usize)];
-        self.log_start(request, (!frames.is_empty()).then(|| self.stack_id(frames)), registers)
+    /// Whether requests are being logged.
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        self.handle.shared.is_enabled.load(Relaxed)
     }
 
     fn stack_id(&self, frames: &[Frame]) -> u32 {
         // Held until the stack is in the log, so that no start names it before.
-        let (last_id, ids) = &mut *self.0.stacks.lock().unwrap_or_else(PoisonError::into_inner);
+        let (last_id, ids) = &mut *sync::lock(&self.handle.stacks);
         if let Some(&id) = ids.get(frames) {
             return id;
         }
@@ -134,131 +148,6 @@ impl Logger {
         stack.id
     }
 
-    #[inline(always)]
-    fn log_start(
-        &self,
-        request: Request<'_>,
-        stack: Option<u32>,
-        registers: Registers<'_>,
-    ) -> Token {
-        let (shared, Request { op, flags, data }) = (&self.0.shared, &request);
-        let offset_bytes = op.extents().first().map_or(0, |extent| extent.offset_bytes);
-        let extent = Extent::new(offset_bytes, op.length_bytes());
-        let valid = op.validate();
-        let mut staging = Staging::default();
-        let mut payload = Stored::NONE;
-        if shared.settings.header.write_payload != Payload::None
-            && !data.is_absent()
-            && valid.is_ok()
-        {
-            payload = self.stage(data, shared.settings.header.write_payload, extent, &mut staging);
-        }
-        let id = shared.log(|state, time_ns, has_room| {
-            if let Err(error) = valid.and_then(|()| limits::check_open(state.open_requests + 1)) {
-                state.keep_error(error.at("a request was not logged"));
-                return None;
-            }
-            has_room.then(|| {
-                state.last_id += 1;
-                state.open_requests += 1;
-                if let Some(size) = &mut state.size {
-                    size.start(state.last_id, op);
-                }
-                let start = Start::new(state.last_id, *op, *flags, Content::None);
-                state.frame.start(Some(time_ns), &Start { stack, registers, ..start }, payload);
-                state.last_id
-            })
-        });
-        Token {
-            logger_nonce: self.0.nonce,
-            op: op.kind(),
-            id: id.and_then(NonZeroU64::new),
-            extent,
-        }
-    }
-
-    /// Logs a request's completion. Call it before telling whoever made the request.
-    #[inline]
-    pub fn complete(&self, token: Token, status: Result<(), Errno>) {
-        self.complete_with(token, Completion::new(status));
-    }
-
-    /// Logs a completion that has a read's data, a short transfer or a foreign status.
-    #[inline]
-    pub fn complete_with(&self, token: Token, completion: Completion<'_>) {
-        let shared = &self.0.shared;
-        if token.logger_nonce != self.0.nonce {
-            return self.misuse("was given a token of another logger");
-        }
-        let mut complete = Complete::new(token.id().unwrap_or(0), completion.status);
-        complete.foreign_status = completion.foreign_status;
-        let mut staging = Staging::default();
-        let mut payload = Stored::NONE;
-        if let Some(moved_bytes) = completion.transferred_bytes {
-            let (asked_bytes, data) = (token.extent.length_bytes, &completion.data);
-            let is_partial = moved_bytes < asked_bytes;
-            if moved_bytes > asked_bytes
-                || (is_partial && token.op == OpKind::Discard && complete.status.is_ok())
-            {
-                self.misuse("was told of a transfer that does not fit its request");
-            } else if !data.is_absent()
-                && (token.op != OpKind::Read || data.length_bytes() < moved_bytes)
-            {
-                self.misuse("was given read data that does not fit its request");
-            } else {
-                complete.transferred_bytes =
-                    (is_partial || complete.status.is_err()).then_some(moved_bytes);
-                let setting = shared.settings.header.read_payload;
-                if setting != Payload::None && token.id.is_some() {
-                    let moved = Extent::new(token.extent.offset_bytes, moved_bytes);
-                    payload = self.stage(data, setting, moved, &mut staging);
-                }
-            }
-        }
-        shared.log(|state, time_ns, has_room| {
-            token.id?;
-            // Kept even without room: open requests bound these, and each one keeps a start paired.
-            if !has_room {
-                shared.log_gap(state);
-                payload = Stored::NONE;
-            }
-            state.open_requests = state.open_requests.saturating_sub(1);
-            state.frame.complete(Some(time_ns), &complete, payload);
-            if let Some(size) = &mut state.size {
-                size.complete(complete.id, &complete);
-            }
-            Some(())
-        });
-        if complete.status.is_err() && shared.settings.save_on_failure && shared.mode == Mode::Ring
-        {
-            shared.save_after_failure();
-        }
-    }
-
-    fn stage<'a>(
-        &self,
-        data: &'a Buffer<'_>,
-        setting: Payload,
-        extent: Extent,
-        staging: &'a mut Staging,
-    ) -> Stored<'a> {
-        if data.is_absent() {
-            return Stored::NONE;
-        }
-        let shared = &self.0.shared;
-        data.stage(setting, shared.settings.header.digest_block, extent, staging).unwrap_or_else(
-            |error| {
-                shared.state().keep_error(error.at("a payload was not logged"));
-                Stored::NONE
-            },
-        )
-    }
-
-    #[cold]
-    fn misuse(&self, what: &str) {
-        self.0.shared.state().keep_error(Error::invalid(format_args!("the logger {what}")));
-    }
-
     /// Gives this moment a name. Fails only if the name is too long.
     pub fn mark(&self, name: &str) -> Result<()> {
         limits::check_mark(name)?;
@@ -269,7 +158,7 @@ impl Logger {
     /// Logs a process or thread, and returns the id that its requests give as their origin.
     /// The id that `context` has is ignored.
     pub fn context(&self, mut context: Context) -> u32 {
-        let mut state = self.0.shared.state();
+        let mut state = self.handle.shared.state();
         state.last_context_id = state.last_context_id.wrapping_add(1);
         context.id = state.last_context_id;
         drop(state);
@@ -289,7 +178,9 @@ impl Logger {
 
     /// Logs that requests went by unseen, and how many events that was if known.
     pub fn gap(&self, lost_events: Option<u64>) {
-        self.0.shared.lose(&mut self.0.shared.state(), lost_events);
+        let (shared, mut state) = (&self.handle.shared, self.handle.shared.state());
+        shared.drain_lanes(&mut state, 0);
+        shared.lose(&mut state, lost_events);
     }
 
     /// Logs a reason why the log may not be the whole truth, which every reader passes on as a
@@ -301,44 +192,44 @@ impl Logger {
     fn record(&self, body: Body<'_>) {
         // Later requests name a context or a stack, so those are kept even without room, as doubts are.
         let needs_room = matches!(body, Body::Mark(_));
-        self.0.shared.log(|state, time_ns, has_room| {
+        self.handle.shared.log(|state, time_ns, has_room| {
             (has_room || !needs_room).then_some(())?;
-            self.0.shared.log_gap(state);
-            state
-                .frame
-                .push(&Event::new(Some(time_ns), body))
-                .map_err(|error| state.keep_error(error))
-                .ok()
+            self.handle.shared.log_gap(state);
+            let event = Event::new(state.in_order(time_ns), body);
+            state.sizes.as_mut().and_then(|sizes| sizes.observe(&event));
+            state.frame.push(&event).map_err(|error| state.keep_error(error)).ok()
         });
     }
 
     /// Writes everything logged so far and syncs the file. A ring saves its newest events.
     pub fn commit(&self) -> Result<()> {
-        self.0.shared.commit(false)
+        self.handle.shared.commit(false)
     }
 
     /// Commits and ends the log, for every clone. Requests still open stay unfinished.
     pub fn close(&self) -> Result<()> {
-        self.0.shared.commit(true)
+        self.handle.shared.commit(true)
     }
 
     /// The first thing that went wrong, if anything has.
     pub fn error(&self) -> Option<Error> {
-        self.0.shared.state().error.clone()
+        self.handle.shared.state().error.clone()
     }
 
     /// How many requests have been logged.
     pub fn requests(&self) -> u64 {
-        self.0.shared.state().last_id
+        self.counters().requests
+    }
+
+    /// Its totals so far. Asking takes a lock that logging can need, so ask a few times a second at most.
+    pub fn counters(&self) -> Counters {
+        let (shared, mut state) = (&self.handle.shared, self.handle.shared.state());
+        shared.drain_lanes(&mut state, 0);
+        Counters { log_bytes: shared.log_bytes.load(Relaxed), ..state.counters }
     }
 
     /// The file that a ring was last saved to.
     pub fn last_save(&self) -> Option<PathBuf> {
-        self.0.shared.state().last_save.clone()
-    }
-
-    /// Puts the disk's size in the header, unless it has one or an event has been written.
-    pub(crate) fn offer_disk_size(&self, size_bytes: u64) {
-        self.0.shared.offer_disk_size(size_bytes);
+        self.handle.shared.state().last_save.clone()
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Output {
     failure: Option<Error>,
     first_path: Option<PathBuf>,
     files_begun: u64,
+    /// Of the files before this one.
+    earlier_bytes: u64,
     rotation: Option<Rotation>,
     /// Finished segments that no commit has synced, oldest first.
     unsynced: VecDeque<Arc<LogFile>>,
@@ -68,9 +70,14 @@ impl Output {
             failure: None,
             first_path: None,
             files_begun: 1,
+            earlier_bytes: 0,
             rotation: None,
             unsynced: VecDeque::new(),
         }
+    }
+
+    pub(super) fn written_bytes(&self) -> u64 {
+        self.earlier_bytes + self.frames.as_ref().map_or(0, FramesOut::written_bytes)
     }
 
     /// The file being written, if it is a regular one.
@@ -130,7 +137,7 @@ impl Output {
             } else if self.unsynced.len() > MAX_UNSYNCED {
                 self.unsynced.pop_front().map(|file| file.sync()).transpose()?;
             }
-            self.header.cut = true;
+            (self.header.cut, self.earlier_bytes) = (true, self.written_bytes());
             self.header.disk_size_bytes =
                 rotation.preamble.size_bytes.or(self.header.disk_size_bytes);
             (self.target, self.frames) =
@@ -170,7 +177,7 @@ impl Output {
         let names =
             (self.files_begun..).map(|number| first_path.with_added_extension(number.to_string()));
         self.target = Target::File(Arc::new(LogFile::create_first_free(names, &self.header)?));
-        (self.frames, self.failure) = (None, None);
+        (self.earlier_bytes, self.frames, self.failure) = (self.written_bytes(), None, None);
         Ok(())
     }
 

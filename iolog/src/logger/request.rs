@@ -1,7 +1,8 @@
 //! What callers hand to a logger.
 
+use std::cell::RefCell;
 use std::fmt;
-use std::io::IoSlice;
+use std::io::{self, IoSlice, IoSliceMut};
 
 use crate::native::Stored;
 use crate::{Content, DigestBlock, Errno, Extent, Flags, Op, Payload, Result, limits};
@@ -9,16 +10,26 @@ use crate::{Content, DigestBlock, Errno, Extent, Flags, Op, Payload, Result, lim
 /// The bytes of a request. Any `&[u8]`, `&Vec<u8>` or `&[u8; N]` converts into one.
 #[derive(Clone, Copy)]
 pub struct Buffer<'a> {
-    length_bytes: u64,
-    bytes: Bytes<'a>,
+    pub(super) length_bytes: u64,
+    pub(super) bytes: Bytes<'a>,
+}
+
+/// Memory that can be copied from without running any of the user's code.
+pub(super) trait Gather {
+    /// Appends its first bytes, and says whether they could all be read.
+    fn append(&self, length_bytes: usize, out: &mut Vec<u8>) -> bool;
 }
 
 #[derive(Clone, Copy)]
-enum Bytes<'a> {
+pub(super) enum Bytes<'a> {
     Absent,
     Slice(&'a [u8]),
     Parts(&'a [IoSlice<'a>]),
+    ReadParts(&'a [IoSliceMut<'a>]),
     Callback(&'a dyn Fn(&mut [u8])),
+    TryCallback(&'a dyn Fn(&mut [u8]) -> io::Result<()>),
+    #[cfg_attr(not(feature = "vm-memory"), expect(dead_code))]
+    Guest(&'a dyn Gather),
 }
 
 impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Buffer<'a> {
@@ -38,8 +49,54 @@ impl fmt::Debug for Buffer<'_> {
 /// Space for a payload that cannot be stored straight from the caller's memory.
 #[derive(Default)]
 pub(super) struct Staging {
-    data: Vec<u8>,
+    pub(super) data: Vec<u8>,
     digests: Vec<u64>,
+}
+
+/// A thread keeps this much of it for its next payload.
+const MAX_KEPT_BYTES: usize = 1 << 20;
+
+impl Staging {
+    /// A use within another gets room of its own.
+    pub(super) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        thread_local!(static KEPT: RefCell<Vec<Staging>> = RefCell::default());
+        let mut staging =
+            KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        let result = work(&mut staging);
+        if staging.data.capacity() <= MAX_KEPT_BYTES {
+            // It fails only while the thread is ending.
+            let _ = KEPT.try_with(|kept| kept.borrow_mut().push(staging));
+        }
+        result
+    }
+}
+
+/// A payload that is ready to be copied.
+#[derive(Clone, Copy)]
+pub(super) enum Staged<'a> {
+    Stored(Stored<'a>),
+    Guest(&'a dyn Gather, usize),
+    Missing,
+}
+
+impl Staged<'_> {
+    pub(super) const NONE: Self = Self::Stored(Stored::NONE);
+
+    /// Appends it to a payload section, and returns the field that describes it, unless it is missing.
+    #[inline(always)]
+    pub(super) fn encode(self, out: &mut Vec<u8>) -> Result<Option<u64>, ()> {
+        let first = out.len();
+        match self {
+            Self::Stored(stored) => Ok(stored.encode(out)),
+            Self::Guest(guest, length) if guest.append(length, out) => {
+                Ok(Some(Stored::appended(out, first)))
+            }
+            _ => {
+                out.truncate(first);
+                Err(())
+            }
+        }
+    }
 }
 
 impl<'a> Buffer<'a> {
@@ -47,6 +104,12 @@ impl<'a> Buffer<'a> {
     pub fn vectored(parts: &'a [IoSlice<'a>]) -> Self {
         let length_bytes = parts.iter().map(|part| part.len() as u64).sum();
         Self { length_bytes, bytes: Bytes::Parts(parts) }
+    }
+
+    /// A scatter/gather list that a read has filled.
+    pub fn vectored_mut(parts: &'a [IoSliceMut<'a>]) -> Self {
+        let length_bytes = parts.iter().map(|part| part.len() as u64).sum();
+        Self { length_bytes, bytes: Bytes::ReadParts(parts) }
     }
 
     /// Bytes that `fill` copies into the slice it is given, for memory that cannot soundly be a
@@ -57,13 +120,15 @@ impl<'a> Buffer<'a> {
         Self { length_bytes, bytes: Bytes::Callback(fill) }
     }
 
+    /// Like [`callback`](Self::callback). If `fill` fails, the request is logged without its payload,
+    /// and a doubt in the log says that payloads are missing.
+    pub fn try_callback(length_bytes: u64, fill: &'a dyn Fn(&mut [u8]) -> io::Result<()>) -> Self {
+        Self { length_bytes, bytes: Bytes::TryCallback(fill) }
+    }
+
     /// A length alone: the request is logged without a payload.
     pub const fn absent(length_bytes: u64) -> Self {
         Self { length_bytes, bytes: Bytes::Absent }
-    }
-
-    pub(super) fn length_bytes(&self) -> u64 {
-        self.length_bytes
     }
 
     #[inline]
@@ -78,34 +143,47 @@ impl<'a> Buffer<'a> {
         block: DigestBlock,
         extent: Extent,
         staging: &'b mut Staging,
-    ) -> Result<Stored<'b>> {
-        let Staging { data, digests } = staging;
+    ) -> Result<Staged<'b>> {
+        let (Staging { data, digests }, length) = (staging, extent.length_bytes as usize);
         limits::check_payload(self.length_bytes)?;
-        let whole: &[u8] = match self.bytes {
-            Bytes::Absent => return Ok(Stored::NONE),
-            Bytes::Slice(slice) => slice,
+        data.clear();
+        let is_there = match self.bytes {
+            Bytes::Absent => return Ok(Staged::NONE),
+            Bytes::Slice(_) => true,
             Bytes::Parts(parts)
                 if setting == Payload::Data && extent.length_bytes == self.length_bytes =>
             {
-                return Ok(Stored::Parts(parts));
+                return Ok(Staged::Stored(Stored::Parts(parts)));
             }
-            Bytes::Parts(parts) => {
-                data.reserve_exact(self.length_bytes as usize);
-                parts.iter().for_each(|part| data.extend_from_slice(part));
-                data
+            Bytes::Guest(guest) if setting == Payload::Data => {
+                return Ok(Staged::Guest(guest, length));
+            }
+            Bytes::Guest(guest) => guest.append(length, data),
+            Bytes::Parts(parts) => io::Write::write_vectored(data, parts).is_ok(),
+            Bytes::ReadParts(parts) => {
+                parts.iter().all(|part| io::Write::write_all(data, part).is_ok())
             }
             Bytes::Callback(fill) => {
                 data.resize(self.length_bytes as usize, 0);
                 fill(data);
-                data
+                true
+            }
+            Bytes::TryCallback(fill) => {
+                data.resize(self.length_bytes as usize, 0);
+                fill(data).is_ok()
             }
         };
-        let used = &whole[..extent.length_bytes as usize];
-        if setting == Payload::Data {
-            return Ok(Stored::Whole(Content::Data(used)));
+        if !is_there {
+            return Ok(Staged::Missing);
         }
+        let used =
+            if let Bytes::Slice(slice) = self.bytes { &slice[..length] } else { &data[..length] };
+        if setting == Payload::Data {
+            return Ok(Staged::Stored(Stored::Whole(Content::Data(used))));
+        }
+        digests.clear();
         digests.extend(block.digests(extent.offset_bytes, used));
-        Ok(Stored::Whole(Content::Digests(digests)))
+        Ok(Staged::Stored(Stored::Whole(Content::Digests(digests))))
     }
 }
 
@@ -197,26 +275,5 @@ impl<'a> Completion<'a> {
     /// Adds the backend's own status code.
     pub fn foreign_status(self, code: i64) -> Self {
         Self { foreign_status: Some(code), ..self }
-    }
-}
-
-/// Stands for a request between its start and its completion. It can go to any thread.
-///
-/// If it is dropped, the request stays unfinished in the log.
-#[derive(Debug)]
-#[must_use = "without a completion, the request stays unfinished in the log"]
-pub struct Token {
-    pub(super) logger_nonce: u32,
-    pub(super) op: crate::OpKind,
-    /// `None` when the start was lost.
-    pub(super) id: Option<std::num::NonZeroU64>,
-
-    pub(super) extent: Extent,
-}
-
-impl Token {
-    /// The request's id in the log, or `None` if its start could not be logged.
-    pub fn id(&self) -> Option<u64> {
-        self.id.map(u64::from)
     }
 }

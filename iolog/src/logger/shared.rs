@@ -1,16 +1,18 @@
 //! The state behind every clone of a logger, and the way of a frame to the output in each mode.
 
-use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::lanes::{Lanes, MAX_LANES, Padded};
 use super::output::Output;
-use super::ring::Ring;
+use super::queueing::MAX_LANE_BYTES;
+use super::state::{Ending, Queued, State};
+use super::sync::lock;
 use super::{LoggerBuilder, WhenFull};
-use crate::native::FrameBuilder;
-use crate::preamble::PreambleChange;
-use crate::state::SizeTracker;
+use crate::native::Stored;
+use crate::state::{PerDevice, SizeTracker};
 use crate::{Body, Error, ErrorKind, Event, Gap, Header, Mode, Result, limits};
 
 /// Half of the promised 100 ms, which leaves the other half for the write.
@@ -25,7 +27,15 @@ pub(super) struct Shared {
     /// A frame is passed on at this size, if it is not full before.
     frame_bytes: usize,
     epoch: Instant,
-    state: Mutex<State>,
+    pub(super) is_enabled: AtomicBool,
+    /// Only background mode uses these.
+    pub(super) lanes: Lanes<Queued>,
+    pub(super) lane_bytes: usize,
+    pub(super) lanes_are_open: AtomicBool,
+    is_writer_wanted: Padded<AtomicBool>,
+    pub(super) log_bytes: AtomicU64,
+    /// Outside the lanes, the order in which threads take this lock is the order of the log.
+    state: Padded<Mutex<State>>,
     /// Direct mode locks this second. The other modes lock it first, and write with the state
     /// unlocked.
     output: Mutex<Output>,
@@ -35,74 +45,14 @@ pub(super) struct Shared {
     room: Condvar,
 }
 
-/// The order in which threads take this lock is the order of the log.
-#[derive(Default)]
-pub(super) struct State {
-    pub(super) frame: FrameBuilder,
-    pub(super) last_id: u64,
-    pub(super) last_context_id: u32,
-    pub(super) open_requests: u64,
-    pub(super) disk_size_bytes: Option<u64>,
-    /// Only where later frames can come to stand alone, under a header of their own.
-    pub(super) size: Option<SizeTracker>,
-    pub(super) error: Option<Error>,
-    is_error_logged: bool,
-    pub(super) last_save: Option<PathBuf>,
-    /// Nothing more can be logged: the output has failed or been closed.
-    stopped: bool,
-    closed: bool,
-    /// Events lost since the last one logged, if any: `Some(None)` for an unknown number.
-    lost_events: Option<Option<u64>>,
-    ready: VecDeque<FrameBuilder>,
-    /// Of the frames that are ready or being written.
-    ready_bytes: usize,
-    spare: Vec<FrameBuilder>,
-    waiting_threads: usize,
-    stalled: bool,
-    ring: Ring,
-    frames_passed: u64,
-    /// `frames_passed` at a ring's last good save.
-    saved_at: Option<u64>,
-    saves_tried: u64,
-    /// How many saves failed requests have set off, and when the last was.
-    failure_saves: (u32, Option<Instant>),
-}
-
-impl State {
-    #[cold]
-    pub(super) fn keep_error(&mut self, error: Error) {
-        self.error.get_or_insert(error);
-    }
-
-    /// Notes in the frame what size it leaves.
-    #[inline(always)]
-    fn note_size(&mut self) {
-        if let Some(size_bytes) = self.size.as_ref().and_then(SizeTracker::size_bytes) {
-            self.frame.changes.push(PreambleChange::Resized { size_bytes });
-        }
-    }
-
-    #[cold]
-    fn stop(&mut self, error: Error) {
-        self.keep_error(error);
-        self.stopped = true;
-        (self.ready, self.spare, self.ready_bytes) = Default::default();
-    }
-}
-
-/// A panic elsewhere must not spread to the I/O being watched.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Shared {
-    pub(super) fn new(output: Output, settings: LoggerBuilder) -> Self {
+    pub(super) fn new(output: Output, settings: LoggerBuilder, epoch: Instant) -> Self {
         let mode = settings.header.mode.unwrap_or_default();
         let can_lose_beginning = mode == Mode::Ring || settings.rotation.is_some();
-        let size = can_lose_beginning.then(|| SizeTracker::new(&settings.header));
-        let state =
-            State { disk_size_bytes: settings.header.disk_size_bytes, size, ..State::default() };
+        let mut state = State::default();
+        state.sizes =
+            can_lose_beginning.then(|| PerDevice::new(&settings.header, SizeTracker::new));
+        state.disk_size_bytes = settings.header.disk_size_bytes;
         let segment_bytes = settings
             .rotation
             .and_then(|limits| limits.segment_bytes.try_into().ok())
@@ -115,9 +65,15 @@ impl Shared {
             } else {
                 settings.buffer_bytes.min(segment_bytes) / 16
             },
+            is_enabled: AtomicBool::new(true),
+            lanes: Lanes::new(MAX_LANES),
+            lane_bytes: (settings.buffer_bytes / 16).min(MAX_LANE_BYTES),
+            lanes_are_open: AtomicBool::new(mode == Mode::Background),
+            is_writer_wanted: Padded::default(),
+            log_bytes: AtomicU64::new(output.written_bytes()),
             settings,
-            epoch: Instant::now(),
-            state: Mutex::new(state),
+            epoch,
+            state: Padded(Mutex::new(state)),
             output: Mutex::new(output),
             committing: Mutex::new(()),
             work: Condvar::new(),
@@ -127,7 +83,7 @@ impl Shared {
 
     #[inline]
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        lock(&self.state.0)
     }
 
     /// Lets `add` put an event in the log, and tells it the time and whether the buffer has room.
@@ -135,6 +91,7 @@ impl Shared {
     #[inline(always)]
     pub(super) fn log<T>(&self, add: impl FnOnce(&mut State, u64, bool) -> Option<T>) -> Option<T> {
         let mut state = self.state();
+        self.drain_lanes(&mut state, 0);
         let mut has_room = true;
         if state.ready_bytes >= self.settings.buffer_bytes && self.mode == Mode::Background {
             state = self.wait_for_room(state);
@@ -152,14 +109,41 @@ impl Shared {
             self.lose(&mut state, Some(1));
         } else if self.mode == Mode::Direct && state.lost_events.is_none() {
             self.write_directly(&mut state);
-        } else if state.frame.size_bytes() >= self.frame_bytes || state.frame.is_full() {
-            self.pass_frame(&mut state);
+        } else {
+            self.pass_frame_if_full(&mut state);
         }
+        self.open_lanes_if_well(&state);
         added
     }
 
     #[inline(always)]
-    fn now_ns(&self) -> u64 {
+    pub(super) fn pass_frame_if_full(&self, state: &mut State) {
+        if state.frame.size_bytes() >= self.frame_bytes || state.frame.is_full() {
+            self.pass_frame(state);
+        }
+    }
+
+    /// Ends a request whose token was dropped. After a close that is no news.
+    #[cold]
+    pub(super) fn abandon(&self, ending: Ending) {
+        if !self.state().stopped {
+            self.log(|state, time_ns, _| {
+                self.log_gap(state);
+                state.complete(time_ns, &ending, Stored::NONE);
+                Some(())
+            });
+        }
+    }
+
+    /// If it is just about to sleep and misses this, it wakes by itself soon enough.
+    #[cold]
+    pub(super) fn wake_writer(&self) {
+        self.is_writer_wanted.0.store(true, Relaxed);
+        self.work.notify_one();
+    }
+
+    #[inline(always)]
+    pub(super) fn now_ns(&self) -> u64 {
         self.epoch.elapsed().as_nanos() as u64
     }
 
@@ -167,16 +151,18 @@ impl Shared {
     pub(super) fn lose(&self, state: &mut State, events: Option<u64>) {
         let before = state.lost_events.unwrap_or(Some(0));
         state.lost_events = Some(before.zip(events).map(|(a, b)| a.saturating_add(b)));
+        state.counters.lost_events = state.counters.lost_events.saturating_add(events.unwrap_or(0));
         if self.mode == Mode::Direct && !state.stopped {
             self.pass_frame(state);
         }
+        self.open_lanes_if_well(state);
     }
 
     /// Puts the gap for events lost so far in the frame. It must precede any later event.
     #[cold]
     pub(super) fn log_gap(&self, state: &mut State) {
         if let Some(lost_events) = state.lost_events.take() {
-            let gap = Event::new(Some(self.now_ns()), Body::Gap(Gap::new(lost_events)));
+            let gap = Event::new(state.in_order(self.now_ns()), Body::Gap(Gap::new(lost_events)));
             state.frame.push(&gap).unwrap_or_else(|error| state.keep_error(error));
         }
     }
@@ -209,20 +195,20 @@ impl Shared {
         if state.lost_events.is_some() {
             self.log_gap(state);
         }
-        if state.frame.event_count() == 0 {
+        if state.frame.event_count() == 0 || state.stopped {
             return;
         }
         match self.mode {
             Mode::Direct => self.write_directly(state),
             Mode::Ring => {
                 state.frames_passed += 1;
-                state.note_size();
+                state.note_sizes();
                 let frame = std::mem::take(&mut state.frame);
                 state.frame = state.ring.push(frame, self.settings.buffer_bytes);
             }
             Mode::Memory | Mode::Background => {
                 state.frames_passed += 1;
-                state.note_size();
+                state.note_sizes();
                 let spare = state.spare.pop().unwrap_or_default();
                 state.ready_bytes += state.frame.size_bytes();
                 let frame = std::mem::replace(&mut state.frame, spare);
@@ -237,8 +223,10 @@ impl Shared {
     #[inline(always)]
     fn write_directly(&self, state: &mut State) {
         state.frames_passed += 1;
-        state.note_size();
-        lock(&self.output).write(&state.frame).unwrap_or_else(|error| state.stop(error));
+        state.note_sizes();
+        let mut output = lock(&self.output);
+        output.write(&state.frame).unwrap_or_else(|error| state.stop(error));
+        self.log_bytes.store(output.written_bytes(), Relaxed);
         state.frame.clear();
     }
 
@@ -247,7 +235,8 @@ impl Shared {
         let mut due = Instant::now() + BACKGROUND_INTERVAL;
         loop {
             let wait = due.saturating_duration_since(Instant::now());
-            let idle = |state: &mut State| state.ready.is_empty() && !state.stopped;
+            let is_wanted = || self.is_writer_wanted.0.swap(false, Relaxed);
+            let idle = |state: &mut State| !is_wanted() && state.ready.is_empty() && !state.stopped;
             let (mut state, _) = self
                 .work
                 .wait_timeout_while(self.state(), wait, idle)
@@ -255,6 +244,7 @@ impl Shared {
             if state.stopped {
                 return;
             }
+            self.drain_lanes(&mut state, 0);
             if Instant::now() >= due {
                 self.pass_frame(&mut state);
                 due = Instant::now() + BACKGROUND_INTERVAL;
@@ -279,6 +269,8 @@ impl Shared {
                 state.spare.push(frame);
             }
             written.unwrap_or_else(|error| state.stop(error));
+            self.log_bytes.store(output.written_bytes(), Relaxed);
+            self.open_lanes_if_well(&state);
             if state.waiting_threads > 0 {
                 self.room.notify_all();
             }
@@ -295,7 +287,11 @@ impl Shared {
     }
 
     pub(super) fn offer_disk_size(&self, size_bytes: u64) {
-        let is_news = |state: &State| state.disk_size_bytes.is_none() && state.last_id == 0;
+        let is_news = |state: &State| {
+            state.disk_size_bytes.is_none()
+                && state.counters.requests == 0
+                && self.lanes.last_id() == 0
+        };
         // Looked at first, so that wrapping a disk in mid-recording never waits for the output.
         if !is_news(&self.state()) {
             return;
@@ -307,7 +303,7 @@ impl Shared {
                 Err(error) => state.stop(error),
             }
             let header = Header { disk_size_bytes: Some(size_bytes), ..Header::default() };
-            state.size.iter_mut().for_each(|size| *size = SizeTracker::new(&header));
+            state.sizes.iter_mut().for_each(|sizes| *sizes.get(0) = SizeTracker::new(&header));
         }
     }
 
@@ -329,12 +325,14 @@ impl Shared {
     /// Whoever reads the log later did not see the error that its writer was given.
     fn log_error(&self) {
         let state = &mut *self.state();
+        self.drain_lanes(state, 0);
         if let Some(error) = &state.error
             && !state.stopped
             && !std::mem::replace(&mut state.is_error_logged, true)
         {
             let text = format!("the logger reported: {error}");
-            let doubt = Event::new(Some(self.now_ns()), Body::Doubt(limits::fit_doubt(&text)));
+            let doubt =
+                Event::new(state.in_order(self.now_ns()), Body::Doubt(limits::fit_doubt(&text)));
             self.log_gap(state);
             state.frame.push(&doubt).unwrap_or_else(|error| state.keep_error(error));
             self.pass_frame(state);
@@ -348,10 +346,16 @@ impl Shared {
         let (mut state, mut output) = self.lock_both();
         let mut outcome = Ok(());
         if !state.closed {
+            if close {
+                // First, so that nothing is queued after the last drain.
+                self.lanes_are_open.store(false, Relaxed);
+                state.closed = true;
+            }
+            self.drain_lanes(&mut state, 0);
             if self.mode != Mode::Direct && !state.stopped {
                 self.pass_frame(&mut state);
             }
-            state.closed = close;
+
             state.stopped |= close;
             self.work.notify_all();
             if self.mode == Mode::Ring {
@@ -363,6 +367,7 @@ impl Shared {
                 }
                 outcome = if close { output.close() } else { Ok(()) };
             }
+            self.log_bytes.store(output.written_bytes(), Relaxed);
             let files = output.unsynced_files();
             if close {
                 output.release();

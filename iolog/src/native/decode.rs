@@ -3,8 +3,8 @@
 use super::varint::{take, take_bytes, unzigzag};
 use super::{field, needs_later_release, pairs, samples, tags};
 use crate::{
-    Body, Complete, Content, Context, Errno, Error, Event, Exit, ExitStatus, Extent, Flags, Gap,
-    Op, Result, Stack, Start, Unknown, limits,
+    Body, Complete, Content, Context, Device, Errno, Error, Event, Exit, ExitStatus, Extent, Flags,
+    Gap, Op, Result, Stack, Start, Unknown, limits,
 };
 
 /// Where in a frame the next event lies. Decoding with a copy is a peek.
@@ -25,6 +25,7 @@ pub(super) struct Scratch {
     zeros: Vec<u8>,
     context: Context,
     stack: Stack,
+    device: Device,
     registers: Vec<u64>,
 }
 
@@ -54,7 +55,7 @@ impl Cursor {
         let (fields, register_bytes) =
             if tag & tags::HAS_FIELDS == 0 { Default::default() } else { take_fields(input)? };
         let get = |bit: u32| fields[bit as usize];
-        let Scratch { ranges, digests, zeros, context, stack, registers } = scratch;
+        let Scratch { ranges, digests, zeros, context, stack, device, registers } = scratch;
         let content = match get(tags::PAYLOAD).zip(payloads) {
             Some((described, payloads)) => self.content(described, payloads, digests, zeros)?,
             None => Content::None,
@@ -69,7 +70,7 @@ impl Cursor {
                 content,
                 start: None,
             }),
-            tags::RECORD => take_record(input, context, stack)?,
+            tags::RECORD => take_record(input, context, stack, device)?,
             kind => {
                 let hints = get(tags::START_HINTS).unwrap_or(0);
                 let flags = Flags {
@@ -78,6 +79,7 @@ impl Cursor {
                     writeback: hints & tags::HINT_WRITEBACK != 0,
                     queue: narrow(get(tags::START_QUEUE).unwrap_or(0))?,
                     origin: get(tags::START_ORIGIN).map(narrow).transpose()?,
+                    device: narrow(get(tags::START_DEVICE).unwrap_or(0))?,
                 };
                 let op = take_op(input, kind, hints & tags::HINT_MAY_UNMAP != 0, ranges)?;
                 self.previous_id =
@@ -195,6 +197,7 @@ fn take_record<'a>(
     input: &mut &'a [u8],
     context: &'a mut Context,
     stack: &'a mut Stack,
+    device: &'a mut Device,
 ) -> Result<Body<'a>> {
     let (record_type, length) = (take(input)?, take(input)?);
     pairs::check_size(length)?;
@@ -221,7 +224,12 @@ fn take_record<'a>(
             };
             Body::Exit(Exit::new(pid, status))
         }
-        // The first release let programs store any bytes under this type.
+        tags::DEVICE | tags::FIRST_DEVICE if let Some(found) = pairs::decode_device(data) => {
+            *device = found;
+            Body::Device(device)
+        }
+        tags::DEVICE => return Err(Error::damaged("the description of a device is malformed")),
+        // The first release let programs store any bytes under this type, and under the first device's.
         tags::DOUBT if let Some(text) = doubt_text(data) => Body::Doubt(text),
         _ if record_type % 2 == 0 => Body::Unknown(Unknown::new(record_type, data)),
         _ => return Err(needs_later_release(format_args!("record type {record_type}"))),

@@ -19,10 +19,46 @@ const FULL_BYTES: usize = 256 << 10;
 pub(crate) enum Stored<'a> {
     Whole(Content<'a>),
     Parts(&'a [IoSlice<'a>]),
+    /// What [`encode`](Self::encode) gave and appended.
+    Encoded(Option<u64>, &'a [u8]),
 }
 
 impl Stored<'_> {
     pub(crate) const NONE: Self = Self::Whole(Content::None);
+
+    /// Appends it to a payload section, and returns the field that describes it.
+    #[inline(always)]
+    pub(crate) fn encode(self, out: &mut Vec<u8>) -> Option<u64> {
+        match self {
+            Self::Whole(Content::None) => None,
+            Self::Whole(Content::Digests(digests)) => {
+                out.extend(digests.iter().flat_map(|digest| digest.to_le_bytes()));
+                Some((digests.len() as u64) << 2 | tags::FORM_DIGESTS)
+            }
+            Self::Whole(Content::Data(data)) => Some(Self::data(&[IoSlice::new(data)], out)),
+            Self::Parts(parts) => Some(Self::data(parts, out)),
+            Self::Encoded(field, bytes) => field.inspect(|_| out.extend_from_slice(bytes)),
+        }
+    }
+
+    /// The same for data that has been appended already, from `first` on.
+    pub(crate) fn appended(out: &mut Vec<u8>, first: usize) -> u64 {
+        let length = (out.len() - first) as u64;
+        if !crate::disk::is_zero(&out[first..]) {
+            return length << 2 | tags::FORM_DATA;
+        }
+        out.truncate(first);
+        length << 2 | tags::FORM_ZEROS
+    }
+
+    fn data(parts: &[IoSlice<'_>], out: &mut Vec<u8>) -> u64 {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        if parts.iter().all(|part| crate::disk::is_zero(part)) {
+            return (length as u64) << 2 | tags::FORM_ZEROS;
+        }
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+        (length as u64) << 2 | tags::FORM_DATA
+    }
 }
 
 /// A frame that is being filled. It gets its event numbers only when it is written.
@@ -32,6 +68,7 @@ pub(crate) struct FrameBuilder {
     pub(super) payloads: Vec<u8>,
     pub(super) base_time_ns: Option<u64>,
     pub(super) summary: Summary,
+    pub(super) has_several_objects: bool,
     previous_time_ns: u64,
     previous_id: u64,
     /// What its events mean for the frames after it, should those come to stand alone.
@@ -61,7 +98,7 @@ impl FrameBuilder {
         self.payloads.shrink_to(16 * FULL_BYTES);
         self.changes.clear();
         (self.base_time_ns, self.summary) = (None, Summary::default());
-        (self.previous_time_ns, self.previous_id) = (0, 0);
+        (self.previous_time_ns, self.previous_id, self.has_several_objects) = (0, 0, false);
     }
 
     /// Packs a few events into frames of their own and gives those to `write`.
@@ -116,6 +153,11 @@ impl FrameBuilder {
                 };
                 self.record(time_ns, tags::EXIT, &numbers(&[exit.pid.into(), how, value.into()]));
             }
+            Body::Device(device) => {
+                let record_type = if device.id == 0 { tags::FIRST_DEVICE } else { tags::DEVICE };
+                self.record(time_ns, record_type, &pairs::encode_device(device)?);
+                self.has_several_objects |= device.id != 0;
+            }
             Body::Doubt(text) => self.record(time_ns, tags::DOUBT, text.as_bytes()),
             Body::Unknown(unknown) => self.record(time_ns, unknown.record_type, unknown.data),
         }
@@ -135,13 +177,15 @@ impl FrameBuilder {
         let id_step = id.wrapping_sub(self.previous_id);
         self.previous_id = id;
         self.summary.totals.starts += 1;
+        self.has_several_objects |= flags.device != 0;
         let fields = [
             (tags::START_ID, (id_step != 1).then(|| zigzag(id_step))),
             (tags::START_QUEUE, (flags.queue != 0).then_some(flags.queue.into())),
             (tags::START_ORIGIN, flags.origin.map(u64::from)),
-            (tags::PAYLOAD, self.payload(payload)),
+            (tags::PAYLOAD, payload.encode(&mut self.payloads)),
             (tags::START_HINTS, (hints != 0).then_some(hints)),
             (tags::START_STACK, start.stack.map(u64::from)),
+            (tags::START_DEVICE, (flags.device != 0).then_some(flags.device.into())),
             (tags::START_REGISTERS, registers.as_ref().map(|bytes| bytes.len() as u64)),
         ];
         let (kind, shift) = match op {
@@ -181,7 +225,7 @@ impl FrameBuilder {
             (tags::COMPLETE_ERRNO, complete.status.err().map(|errno| errno.get().into())),
             (tags::COMPLETE_TRANSFERRED, complete.transferred_bytes),
             (tags::COMPLETE_FOREIGN, complete.foreign_status.map(|s| zigzag(s.cast_unsigned()))),
-            (tags::PAYLOAD, self.payload(payload)),
+            (tags::PAYLOAD, payload.encode(&mut self.payloads)),
         ];
         self.begin(tags::COMPLETE, time_ns, fields);
         put(&mut self.events, zigzag(self.previous_id.wrapping_sub(complete.id)));
@@ -221,29 +265,6 @@ impl FrameBuilder {
                 value.inspect(|&value| put(&mut self.events, value));
             }
         }
-    }
-
-    /// Stores a payload and returns the field that describes it.
-    #[inline(always)]
-    fn payload(&mut self, payload: Stored<'_>) -> Option<u64> {
-        match payload {
-            Stored::Whole(Content::None) => None,
-            Stored::Whole(Content::Digests(digests)) => {
-                self.payloads.extend(digests.iter().flat_map(|digest| digest.to_le_bytes()));
-                Some((digests.len() as u64) << 2 | tags::FORM_DIGESTS)
-            }
-            Stored::Whole(Content::Data(data)) => Some(self.data(&[IoSlice::new(data)])),
-            Stored::Parts(parts) => Some(self.data(parts)),
-        }
-    }
-
-    fn data(&mut self, parts: &[IoSlice<'_>]) -> u64 {
-        let length: usize = parts.iter().map(|part| part.len()).sum();
-        if parts.iter().all(|part| crate::disk::is_zero(part)) {
-            return (length as u64) << 2 | tags::FORM_ZEROS;
-        }
-        parts.iter().for_each(|part| self.payloads.extend_from_slice(part));
-        (length as u64) << 2 | tags::FORM_DATA
     }
 }
 

@@ -109,7 +109,7 @@ fn decode(bytes: &[u8]) -> Result<Header> {
     let has = |flag| flags & flag != 0;
     let [ordering, reads, writes, digest, shift, compression, mode] =
         field(bytes, 16).map(usize::from);
-    setting((!has(REQUIRED_FLAGS) && digest == XXH3_64.into()).then_some(()))?;
+    setting((!has(REQUIRED_FLAGS) && digest == usize::from(XXH3_64)).then_some(()))?;
     Ok(Header {
         ordering: *setting(ORDERINGS.get(ordering))?,
         read_payload: *setting(PAYLOADS.get(reads))?,

@@ -69,6 +69,7 @@ impl FramesOut {
             event_count: frame.event_count() as u32,
             first_event: self.index.totals.events,
             base_time_ns: frame.base_time_ns.unwrap_or(0),
+            required_flags: u8::from(frame.has_several_objects) * frame::SEVERAL_OBJECTS,
             ..self.template
         };
         self.index.add_frame(self.written_bytes, &frame.summary);

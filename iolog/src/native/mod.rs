@@ -22,7 +22,7 @@ pub(crate) use encode::{FrameBuilder, Stored, check_unknown};
 pub use file_header::is_native;
 pub(crate) use frames_out::FramesOut;
 pub use index::Totals;
-pub(crate) use pairs::check_context;
+pub(crate) use pairs::{check_context, check_device};
 pub use reader::{Peek, Reader};
 pub use segments::Segments;
 pub use writer::Writer;

@@ -3,7 +3,7 @@
 use bincode::config::Config;
 use serde::Serialize;
 
-use crate::{Context, Error, Mapping, Module, Result, limits};
+use crate::{Context, Device, Error, Mapping, Module, Result, limits};
 
 /// bincode charges eight bytes for each length it reads, however short, so its limit must be
 /// above ours for every list within ours to pass.
@@ -100,4 +100,35 @@ pub(super) fn decode_context(bytes: &[u8]) -> Result<Context> {
     }
     context.id = id.ok_or_else(|| Error::damaged("a context has no id"))?;
     Ok(context)
+}
+
+/// Its own four keys come first, in this order, so that no key of its metadata can be taken for one.
+const DEVICE_KEYS: [&str; 4] = ["id", "name", "size", "sector_size"];
+
+pub(super) fn encode_device(device: &Device) -> Result<Vec<u8>> {
+    let known = |number: Option<u64>| number.map_or_else(String::new, |number| number.to_string());
+    let sector_bytes = device.sector_size_bytes.map(u64::from);
+    let values =
+        [device.id.to_string(), device.name.clone(), known(device.size_bytes), known(sector_bytes)];
+    let own = DEVICE_KEYS.map(String::from).into_iter().zip(values);
+    encode(&Vec::from_iter(own.chain(device.metadata.iter().cloned())))
+}
+
+pub(crate) fn check_device(device: &Device) -> Result<()> {
+    encode_device(device).map(drop)
+}
+
+pub(super) fn decode_device(bytes: &[u8]) -> Option<Device> {
+    fn known<T: std::str::FromStr>(text: &str) -> Option<Option<T>> {
+        if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) }
+    }
+    let pairs = decode(bytes).ok()?;
+    let (own, metadata) = pairs.split_first_chunk::<4>()?;
+    let [id, name, size, sector] = own.each_ref().map(|pair| &pair.1);
+    own.iter().map(|pair| &pair.0).eq(&DEVICE_KEYS).then_some(Device {
+        size_bytes: known(size)?,
+        sector_size_bytes: known(sector)?,
+        metadata: metadata.to_vec(),
+        ..Device::new(id.parse().ok()?, name)
+    })
 }

@@ -28,8 +28,9 @@ pub(super) const COMPLETE_FOREIGN: u32 = 2;
 pub(super) const PAYLOAD: u32 = 3;
 pub(super) const START_HINTS: u32 = 4;
 pub(super) const START_STACK: u32 = 5;
+pub(super) const START_DEVICE: u32 = 6;
 /// How many of the fields that are one number are known.
-pub(super) const KNOWN_FIELDS: usize = 6;
+pub(super) const KNOWN_FIELDS: usize = 7;
 pub(super) const START_REGISTERS: u32 = 24;
 pub(super) const FIRST_BYTES_FIELD: u32 = 24;
 pub(super) const FIRST_REQUIRED_FIELD: u32 = 48;
@@ -49,6 +50,9 @@ pub(super) const CONTEXT: u64 = 4;
 pub(super) const EXIT: u64 = 6;
 pub(super) const STACK: u64 = 8;
 pub(super) const DOUBT: u64 = 10;
+/// A reader that passes over the first disk's description still reads a log of one disk rightly.
+pub(super) const FIRST_DEVICE: u64 = 12;
+pub(super) const DEVICE: u64 = 13;
 
 pub(super) const EXIT_UNKNOWN: u64 = 0;
 pub(super) const EXIT_CODE: u64 = 1;

@@ -10,9 +10,11 @@
 //! | What would survive a power cut? | [`Durability`] |
 //! | How large is the disk? | [`SizeTracker`] |
 //! | Which process and code issued a request? | [`LiveContexts`] |
+//! | And if the log covers several disks? | One of each in a [`PerDevice`] |
 
 mod contexts;
 mod defined;
+mod devices;
 mod durability;
 mod outcome;
 mod overlap;
@@ -21,6 +23,7 @@ mod size;
 
 pub use contexts::LiveContexts;
 pub use defined::{DefinedBytes, OpenRequest};
+pub use devices::{PerDevice, Unmatched, match_all_devices, match_devices, require_one_disk};
 pub use durability::{Durability, Promise};
 pub use outcome::{Footprint, LastWriters, Outcome};
 pub use overlap::{Access, OpenRanges};

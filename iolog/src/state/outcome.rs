@@ -11,7 +11,7 @@ pub enum Outcome {
     Short(u64),
     /// It failed, perhaps after it had taken effect.
     Failed,
-    /// The log has no completion for it.
+    /// The log has no completion for it, or says that it was abandoned.
     Unfinished,
 }
 
@@ -21,6 +21,7 @@ impl Outcome {
     pub fn of(complete: &Complete<'_>) -> Self {
         let asked_bytes = complete.start.map(|start| start.length_bytes);
         match complete.transferred_bytes {
+            _ if complete.status == Err(crate::Errno::ABANDONED) => Self::Unfinished,
             _ if complete.status.is_err() => Self::Failed,
             Some(moved_bytes) if Some(moved_bytes) != asked_bytes => Self::Short(moved_bytes),
             _ => Self::Done,

@@ -104,6 +104,7 @@ impl SizeTracker {
         let asked = Extent::between(step.open_at_bytes.take().unwrap_or(0), step.min_bytes);
         match Outcome::of(complete).moved(asked) {
             Some(moved) => step.min_bytes = if moved.is_empty() { 0 } else { moved.end_bytes() },
+            None if Outcome::of(complete) == Outcome::Unfinished => {}
             None => step = Step::default(),
         }
         let if_ended = |(&at, step): (&u64, &Step)| step.open_at_bytes.is_none().then_some(at);
