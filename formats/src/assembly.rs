@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 
 use iolog::{
-    Body, Complete, Content, Context, End, Errno, Event, Extent, Flags, Gap, Header, Op, OpKind,
-    Result, Sequencer, Source, Start,
+    Body, Complete, Content, Context, Device, End, Errno, Event, Extent, Flags, Gap, Header, Op,
+    OpKind, Result, Sequencer, Source, Start,
 };
 
 /// What a start asks. A resize has its size as the length.
@@ -40,6 +40,7 @@ pub(crate) enum Decoded {
     Gap(Option<u64>),
     Mark(Box<str>),
     Context(Box<Context>),
+    Device(Box<Device>),
 }
 
 /// The status that an errno stands for, where 0 is success.
@@ -90,6 +91,14 @@ impl Found {
         }
     }
 
+    /// Adds the descriptions that are due.
+    #[inline(always)]
+    pub(crate) fn describe(&mut self, devices: &mut crate::devices::Devices) {
+        while let Some(device) = devices.describe() {
+            self.push(None, Decoded::Device(device));
+        }
+    }
+
     pub(crate) fn warn(&mut self, message: impl Display) {
         self.warnings.push(message.to_string().into());
     }
@@ -115,6 +124,7 @@ pub(crate) struct Assembly<D> {
     extent: [Extent; 1],
     mark: Box<str>,
     context: Box<Context>,
+    device: Box<Device>,
     end: Option<End>,
 }
 
@@ -128,6 +138,7 @@ impl<D: Decoder + Send + 'static> Assembly<D> {
             extent: Default::default(),
             mark: Box::default(),
             context: Box::default(),
+            device: Box::default(),
             end: None,
         })
     }
@@ -212,6 +223,10 @@ impl<D: Decoder> Source for Assembly<D> {
                     Body::Complete(complete)
                 }
                 Decoded::Gap(lost_events) => Body::Gap(Gap::new(lost_events)),
+                Decoded::Device(device) => {
+                    self.device = device;
+                    Body::Device(&self.device)
+                }
                 Decoded::Mark(name) => {
                     self.mark = name;
                     Body::Mark(&self.mark)

@@ -46,7 +46,7 @@ impl Health {
 /// Reads all of the log at `path`. With `repair`, it writes every whole event to that file as a
 /// native log, with a gap wherever damage was. `watch` is given the progress before the work begins.
 ///
-/// Only a single native file can be read on past damage.
+/// Only a single native file can be read on past damage, and only if no device is chosen.
 pub fn check(
     path: &Path,
     options: &TraceOptions,
@@ -54,9 +54,10 @@ pub fn check(
     watch: impl FnOnce(std::sync::Arc<Progress>),
 ) -> Result<Health> {
     let mut health = Health::default();
-    if rotated(path)?.is_some() {
-        let mut trace = options.open(path)?;
+    if rotated(path)?.is_some() || options.device.is_some() {
+        let mut trace = options.clone().all_devices(true).open(path)?;
         repair.map(|(out, _)| trace.refuse_as_output(out)).transpose()?;
+        health.format = trace.format();
         return copy(&mut trace, |_| 0, repair, &mut health).map(|()| health);
     }
     let (origin, raw) = Origin::locate(path, options)?;

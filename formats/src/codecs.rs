@@ -11,9 +11,28 @@ use crate::{
     vbox,
 };
 
+/// Keeps a format of one disk from mixing several.
+struct OneDisk<'a>(Box<dyn Sink + 'a>);
+
+impl Sink for OneDisk<'_> {
+    fn write_event(&mut self, event: &iolog::Event<'_>) -> Result<()> {
+        iolog::state::require_one_disk(event)?;
+        self.0.write_event(event)
+    }
+
+    fn finish(&mut self) -> Result<Vec<String>> {
+        self.0.finish()
+    }
+}
+
 impl Format {
     /// Begins a log with this header in `out`, which should be buffered.
     pub fn writer<'a>(self, out: impl Write + 'a, header: &Header) -> Result<Box<dyn Sink + 'a>> {
+        let sink = self.exporter(out, header)?;
+        Ok(if self.can_write_devices() { sink } else { Box::new(OneDisk(sink)) })
+    }
+
+    fn exporter<'a>(self, out: impl Write + 'a, header: &Header) -> Result<Box<dyn Sink + 'a>> {
         match self {
             Self::Native => Ok(Box::new(Writer::new(out, header)?)),
             Self::Jsonl => Ok(Box::new(jsonl::Exporter::new(out, header)?)),

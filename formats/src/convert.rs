@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use iolog::state::{Outcome, SizeTracker};
+use iolog::state::{Outcome, PerDevice, SizeTracker};
 use iolog::{
     Body, Complete, Compression, Content, DigestBlock, Event, Header, Ordering, Payload, Place,
     Result, Sink, Source, Warning, WarningKind, Window,
@@ -72,7 +72,10 @@ impl Conversion {
             open_changes: HashSet::new(),
             doubts: HashSet::new(),
         };
-        let mut earlier_size = SizeTracker::new(&header);
+        let mut earlier_sizes = PerDevice::new(&header, SizeTracker::new);
+        let sizes_of = |all: &mut PerDevice<SizeTracker>| {
+            Vec::from_iter(all.iter_mut().map(|size| size.size_bytes()))
+        };
 
         // The header tells of the disk at the cut, so it cannot be written before.
         let first = loop {
@@ -83,20 +86,27 @@ impl Conversion {
             match self.window.place(&event)? {
                 Place::Before => {
                     header.cut = true;
-                    earlier_size.observe(&event);
+                    earlier_sizes.observe(&event).into_iter().for_each(|size| size.observe(&event));
                 }
                 Place::Inside => break Some(event),
                 Place::After => break None,
             }
         };
-        header.disk_size_bytes = earlier_size.size_bytes();
+        let first_sizes = sizes_of(&mut earlier_sizes);
+        header.disk_size_bytes = first_sizes[0];
         let mut sink = begin(&header)?;
-        for context in self.window.earlier_contexts() {
-            copier.copy(context, &mut *sink)?;
+        for earlier in self.window.earlier_contexts() {
+            if let Body::Device(device) = earlier.body {
+                let mut device = device.clone();
+                device.size_bytes = first_sizes[device.id as usize];
+                sink.write_event(&Event::new(None, Body::Device(&device)))?;
+            } else {
+                copier.copy(earlier, &mut *sink)?;
+            }
         }
         let mut take = |event: Event<'_>, is_inside: bool| -> Result<bool> {
             if let Body::Complete(_) = event.body {
-                earlier_size.observe(&event);
+                earlier_sizes.observe(&event).into_iter().for_each(|size| size.observe(&event));
             }
             if is_inside || (!self.ends_strictly && copier.is_late_failure(&event)) {
                 copier.copy(event, &mut *sink)?;
@@ -122,8 +132,10 @@ impl Conversion {
         {
             own_doubts.push(format!("changes are still open where the part ends ({count}); a replay of it applies them whole, however they ended"));
         }
-        if let Some(size_bytes) =
-            earlier_size.size_bytes().filter(|&size| Some(size) != header.disk_size_bytes)
+        for size_bytes in sizes_of(&mut earlier_sizes)
+            .into_iter()
+            .zip(first_sizes)
+            .filter_map(|(now, first)| now.filter(|_| now != first))
         {
             own_doubts.push(format!("a request that was open where the part begins did not succeed, so the disk had {size_bytes} bytes there, which is not what the part's header says"));
         }

@@ -1,113 +1,166 @@
-//! Picks one disk out of a trace that may hold several.
+//! Numbers the disks of a trace that may hold several, or picks one of them.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use iolog::{Error, Result, limits};
+use iolog::state::PerDevice;
+use iolog::{Body, Device, Error, Event, Result, limits};
 
 use crate::{Escaped, Hint};
 
-/// The most devices whose requests are counted.
-pub(crate) const MAX_DEVICES: u64 = 1 << 16;
 const MAX_NAME_BYTES: u64 = 4096;
 /// The most devices that a message names.
 const LISTED_DEVICES: usize = 20;
 
-/// Lets the requests of one device through: the one asked for, or else the only one.
+struct Known {
+    name: Vec<u8>,
+    size_bytes: Option<u64>,
+    requests: u64,
+}
+
+/// Lets the requests of the device that was asked for through, or else those of all.
 #[derive(Default)]
 pub(crate) struct Devices {
     /// What the format calls a device, such as "file".
     noun: &'static str,
+    /// If so, it is the first.
     was_asked_for: bool,
-    chosen: Option<Vec<u8>>,
-    chosen_requests: u64,
+    all: Vec<Known>,
+    ids: HashMap<Vec<u8>, usize>,
+    last_id: usize,
     name_bytes: u64,
-    other_requests: BTreeMap<Vec<u8>, u64>,
+    described_count: usize,
 }
 
 impl Devices {
     pub(crate) fn new(noun: &'static str, wanted: Option<&str>) -> Self {
-        let chosen = wanted.map(|name| name.as_bytes().to_vec());
-        Self { noun, was_asked_for: wanted.is_some(), chosen, ..Self::default() }
+        let mut devices = Self { noun, was_asked_for: wanted.is_some(), ..Self::default() };
+        wanted.map(|name| devices.add(name.as_bytes(), None));
+        devices
     }
 
-    /// Counts a request, and says whether to give it.
-    ///
-    /// Once an unexpected second device shows, nothing more is given. The caller reads on, so
-    /// that the error from [`finish`](Self::finish) can list them all.
+    /// Counts a request, and gives its device's id unless it is to be left out.
     #[inline]
-    pub(crate) fn admit(&mut self, name: &[u8]) -> Result<bool> {
-        self.count(name, 1)
+    pub(crate) fn admit(&mut self, name: &[u8]) -> Result<Option<u32>> {
+        self.count(name, None, 1)
     }
 
-    /// The same for any number of requests.
+    /// The same for any number of requests, to a device whose size may be known.
     #[inline]
-    pub(crate) fn count(&mut self, name: &[u8], requests: u64) -> Result<bool> {
-        if requests == 0 {
-            return Ok(false);
+    pub(crate) fn count(
+        &mut self,
+        name: &[u8],
+        size_bytes: Option<u64>,
+        requests: u64,
+    ) -> Result<Option<u32>> {
+        if self.all.get(self.last_id).is_none_or(|last| last.name != name) {
+            self.last_id = self.find(name, size_bytes)?;
         }
-        if self.chosen.get_or_insert_with(|| name.to_vec()) == name {
-            self.chosen_requests += requests;
-            return Ok(self.was_asked_for || self.other_requests.is_empty());
-        }
-        self.count_other(name, requests).map(|()| false)
+        self.all[self.last_id].requests += requests;
+        Ok((self.last_id == 0 || !self.was_asked_for).then_some(self.last_id as u32))
     }
 
-    fn count_other(&mut self, name: &[u8], more: u64) -> Result<()> {
-        if let Some(requests) = self.other_requests.get_mut(name) {
-            *requests += more;
-        } else {
-            limits::check(name.len() as u64, MAX_NAME_BYTES, "bytes in a device's name")?;
-            let count = self.other_requests.len() as u64 + 1;
-            limits::check(count, MAX_DEVICES, "devices in one log")?;
-            self.name_bytes += name.len() as u64;
-            limits::check(self.name_bytes, 4 << 20, "bytes in the names of devices")?;
-            self.other_requests.insert(name.to_vec(), more);
+    fn find(&mut self, name: &[u8], size_bytes: Option<u64>) -> Result<usize> {
+        if let Some(&id) = self.ids.get(name) {
+            return Ok(id);
         }
-        Ok(())
+        limits::check(name.len() as u64, MAX_NAME_BYTES, "bytes in a device's name")?;
+        limits::check(self.all.len() as u64 + 1, limits::DEVICES, "devices in one log")?;
+        self.name_bytes += name.len() as u64;
+        limits::check(self.name_bytes, 4 << 20, "bytes in the names of devices")?;
+        Ok(self.add(name, size_bytes))
     }
 
-    /// Whether this is the device whose requests are given.
+    fn add(&mut self, name: &[u8], size_bytes: Option<u64>) -> usize {
+        self.ids.insert(name.to_vec(), self.all.len());
+        self.all.push(Known { name: name.to_vec(), size_bytes, requests: 0 });
+        self.all.len() - 1
+    }
+
     #[inline]
-    pub(crate) fn is_chosen(&self, name: &[u8]) -> bool {
-        self.chosen.as_deref() == Some(name)
+    pub(crate) fn is_known(&self, name: &[u8]) -> bool {
+        self.ids.contains_key(name)
+    }
+
+    /// The next description that is due. A trace of one disk has none, so that its events keep their numbers.
+    #[inline]
+    pub(crate) fn describe(&mut self) -> Option<Box<Device>> {
+        if self.all.len() < 2 || self.was_asked_for {
+            return None;
+        }
+        let known = self.all.get(self.described_count)?;
+        let mut device =
+            Device::new(self.described_count as u32, String::from_utf8_lossy(&known.name));
+        (device.size_bytes, self.described_count) = (known.size_bytes, self.described_count + 1);
+        Some(device.into())
     }
 
     /// Judges the choice at the trace's end. Returns a warning if requests were left out.
     pub(crate) fn finish(&self) -> Result<Option<iolog::Warning>> {
-        let (noun, chosen) = (self.noun, self.chosen.as_deref().unwrap_or_default());
-        let others = || self.other_requests.iter().map(|(name, &requests)| (&name[..], requests));
-        if self.was_asked_for && self.chosen_requests == 0 {
-            let found = if others().len() == 0 { "none".into() } else { list(others()) };
+        let (noun, Some((chosen, others))) =
+            (self.noun, self.all.split_first().filter(|_| self.was_asked_for))
+        else {
+            return Ok(None);
+        };
+        let left_out = list(
+            others
+                .iter()
+                .map(|other| (String::from_utf8_lossy(&other.name).into_owned(), other.requests)),
+        );
+        if chosen.requests == 0 {
+            let (name, found) = (
+                Escaped(String::from_utf8_lossy(&chosen.name)),
+                if others.is_empty() { "none" } else { &left_out },
+            );
             return Err(Error::invalid(format_args!(
-                "it has no requests for the {noun} \"{}\"; it has {found}",
-                Escaped(String::from_utf8_lossy(chosen))
+                "it has no requests for the {noun} \"{name}\"; it has {found}"
             )));
         }
-        if others().len() == 0 {
-            return Ok(None);
+        Ok((!others.is_empty()).then(|| format!("the choice of {noun} left out {left_out}").into()))
+    }
+}
+
+/// Counts each disk's requests, for a reader that takes only one disk and must list them if there are more.
+#[derive(Default)]
+pub(crate) struct Census {
+    requests: PerDevice<u64>,
+    pub(crate) has_several: bool,
+}
+
+impl Census {
+    #[inline(always)]
+    pub(crate) fn observe(&mut self, event: &Event<'_>) {
+        match &event.body {
+            Body::Start(start) => {
+                *self.requests.get(start.flags.device) += 1;
+                self.has_several |= start.flags.device != 0;
+            }
+            Body::Device(device) => {
+                self.requests.observe(event);
+                self.has_several |= device.id != 0;
+            }
+            _ => {}
         }
-        if self.was_asked_for {
-            return Ok(Some(format!("the choice of {noun} left out {}", list(others())).into()));
-        }
-        Err(Error::invalid(format_args!(
-            "it has requests for {} {noun}s: {}",
-            others().len() + 1,
-            list(others().chain([(chosen, self.chosen_requests)]))
-        ))
-        .with_hint(Hint::Device))
+    }
+
+    pub(crate) fn refusal(&mut self, noun: &str) -> Error {
+        let names = self.requests.names();
+        let (count, found) = (
+            names.len(),
+            list(names.into_iter().zip(self.requests.iter_mut().map(|count| *count))),
+        );
+        Error::invalid(format_args!("it has requests for {count} {noun}s: {found}"))
+            .with_hint(Hint::Device)
     }
 }
 
 /// Names with their request counts, busiest first.
-fn list<'a>(devices: impl Iterator<Item = (&'a [u8], u64)>) -> String {
-    let mut devices: Vec<_> = devices.collect();
-    devices.sort_by_key(|&(name, requests)| (std::cmp::Reverse(requests), name));
-    let describe = |&(name, requests): &(&[u8], u64)| {
-        let plural = if requests == 1 { "" } else { "s" };
-        format!(
-            "{} ({requests} request{plural})",
-            Escaped(format_args!("{:.300}", String::from_utf8_lossy(name)))
-        )
+fn list(devices: impl Iterator<Item = (String, u64)>) -> String {
+    let mut devices: Vec<_> =
+        devices.map(|(name, requests)| (std::cmp::Reverse(requests), name)).collect();
+    devices.sort();
+    let describe = |(std::cmp::Reverse(requests), name): &(_, String)| {
+        let plural = if *requests == 1u64 { "" } else { "s" };
+        format!("{} ({requests} request{plural})", Escaped(format_args!("{name:.300}")))
     };
     let mut parts: Vec<_> = devices.iter().take(LISTED_DEVICES).map(describe).collect();
     if devices.len() > LISTED_DEVICES {

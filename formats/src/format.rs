@@ -108,12 +108,23 @@ impl Format {
         )
     }
 
+    /// Whether its [`writer`](Self::writer) takes a log of several disks.
+    pub fn can_write_devices(self) -> bool {
+        matches!(self, Self::Native | Self::Jsonl)
+    }
+
     /// Whether one trace can hold several disks.
     pub(crate) fn names_devices(self) -> bool {
-        !matches!(
-            self,
-            Self::Native | Self::Jsonl | Self::LogWrites | Self::Vdiolog | Self::VboxTrace
-        )
+        !matches!(self, Self::LogWrites | Self::Vdiolog | Self::VboxTrace)
+    }
+
+    /// What it calls a disk.
+    pub(crate) fn device_noun(self) -> &'static str {
+        match self {
+            Self::Fio | Self::Fio2 => "file",
+            Self::Nbdkit => "export",
+            _ => "device",
+        }
     }
 
     pub(crate) fn has_levels(self) -> bool {

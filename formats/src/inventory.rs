@@ -1,5 +1,6 @@
 //! Counts what a log holds.
 
+use iolog::state::PerDevice;
 use iolog::{Body, End, Event, Op, OpKind, Ordering, Payload, Result, Source};
 use serde_json::{Value, json};
 
@@ -14,6 +15,20 @@ pub struct Amount {
     pub count: u64,
     /// Bytes, saturating.
     pub bytes: u64,
+}
+
+/// One of the disks that a log names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInventory {
+    /// Its name.
+    pub name: String,
+    /// Its size before its first request.
+    pub size_bytes: Option<u64>,
+    /// Its requests.
+    pub requests: u64,
+    /// The end of the highest range that any of them names.
+    pub highest_byte: u64,
 }
 
 /// What a log holds.
@@ -43,6 +58,8 @@ pub struct Inventory {
     pub first_marks: Vec<(u64, String)>,
     /// The doubts that its writer stored.
     pub doubts: Vec<String>,
+    /// Its disks, unless it has only one and does not name it.
+    pub devices: Vec<DeviceInventory>,
     /// How the log ends.
     pub end: Option<End>,
 }
@@ -52,10 +69,35 @@ impl Inventory {
     pub fn take(source: &mut dyn Source) -> Result<Self> {
         let has_completions = source.header().ordering != Ordering::StartsOnly;
         let mut inventory = Self { unfinished: has_completions.then_some(0), ..Self::default() };
+        let blank = |header: &iolog::Header| DeviceInventory {
+            size_bytes: header.disk_size_bytes,
+            ..Default::default()
+        };
+        let mut devices = PerDevice::new(source.header(), blank);
         while let Some(event) = source.next_event()? {
             inventory.count(&event);
+            if let (Some(device), Body::Start(start)) = (devices.observe(&event), &event.body) {
+                device.requests += 1;
+                device.highest_byte = start
+                    .op
+                    .extents()
+                    .iter()
+                    .map(|extent| extent.end_bytes())
+                    .fold(device.highest_byte, u64::max);
+            }
         }
-        Ok(Self { end: source.end(), doubts: source.doubts().to_vec(), ..inventory })
+        let mut devices = Vec::from_iter(
+            devices.into_named().map(|(name, device)| DeviceInventory { name, ..device }),
+        );
+        let highest_byte = devices.iter().map(|device| device.highest_byte).fold(0, u64::max);
+        devices.retain(|device| !device.name.is_empty());
+        Ok(Self {
+            devices,
+            highest_byte,
+            end: source.end(),
+            doubts: source.doubts().to_vec(),
+            ..inventory
+        })
     }
 
     /// The requests of one kind.
@@ -78,10 +120,10 @@ impl Inventory {
                 self.writes_with_data += u64::from(
                     matches!(start.op, Op::Write(_)) && start.content.form() == Payload::Data,
                 );
-                let ends = start.op.extents().iter().map(|extent| extent.end_bytes());
-                self.highest_byte = ends.fold(self.highest_byte, u64::max);
             }
-            Body::Complete(complete) if complete.start.is_some() => {
+            Body::Complete(complete)
+                if complete.start.is_some() && complete.status != Err(iolog::Errno::ABANDONED) =>
+            {
                 self.unfinished = self.unfinished.map(|open| open - 1);
                 self.failed += u64::from(complete.status.is_err());
                 self.reads_with_payload += u64::from(complete.content.form() > Payload::None);
@@ -108,7 +150,11 @@ impl Inventory {
             .map(|(name, amount)| (name, json!({"count": amount.count, "bytes": amount.bytes})));
         let marks =
             self.first_marks.iter().map(|(event, name)| json!({"event": event, "name": name}));
+        let devices = self.devices.iter().map(|device| json!({
+    "name": device.name, "disk_size": device.size_bytes, "requests": device.requests, "highest_byte": device.highest_byte,
+}));
         json!({
+            "devices": Value::from_iter(devices),
             "format": format.name(),
             "ordering": header.ordering.name(),
             "mode": header.mode.map(iolog::Mode::name),

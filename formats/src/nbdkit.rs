@@ -83,7 +83,8 @@ struct Importer {
 struct State {
     origin_ns: u64,
     devices: Devices,
-    exports: HashMap<u32, Vec<u8>>,
+    /// The name and the size, by connection.
+    exports: HashMap<u32, (Vec<u8>, Option<u64>)>,
     /// Our id for each open request, by its connection and nbdkit's id. `None` if it is left out.
     open: HashMap<u64, Option<u64>>,
     last_id: u64,
@@ -96,17 +97,19 @@ pub(crate) fn open(input: Input, options: &TraceOptions) -> Result<Box<dyn Sourc
     let stamped = || head.iter().filter_map(|line| stamp(line.as_bytes()));
     let mut header = Header::default();
     header.start_unix_ns = stamped().map(|line| line.0).min();
-    header.disk_size_bytes = stamped().find_map(|(_, mut words)| {
+    let mut sizes = stamped().filter_map(|(_, mut words)| {
         let (_, action) = (words.word(), words.word());
         let (name, size_bytes) = export(words.rest()).filter(|_| action == b"Connect")?;
         size_bytes
             .filter(|_| options.device.as_ref().is_none_or(|wanted| wanted.as_bytes() == name))
     });
+    // If they differ, it is not yet known which belongs to the first request.
+    header.disk_size_bytes = sizes.next().filter(|&first| sizes.all(|size| size == first));
     let state = State {
         origin_ns: header
             .start_unix_ns
             .ok_or_else(|| Error::invalid("no line begins with a date and time"))?,
-        devices: Devices::new("export", options.device.as_deref()),
+        devices: Devices::new(crate::Format::Nbdkit.device_noun(), options.device.as_deref()),
         exports: HashMap::new(),
         open: HashMap::new(),
         last_id: 0,
@@ -186,12 +189,15 @@ impl State {
                 _ => {}
             }
         }
-        let name = self.exports.get(&queue).map_or(DEFAULT_EXPORT, |name| name);
-        let id = self.devices.admit(name)?.then_some(self.last_id + 1);
+        let (name, size_bytes) =
+            self.exports.get(&queue).map_or((DEFAULT_EXPORT, None), |(name, size)| (name, *size));
+        let device = self.devices.count(name, size_bytes, 1)?;
+        let id = device.map(|_| self.last_id + 1);
         limits::check(self.open.len() as u64, limits::OPEN_REQUESTS, "requests without a reply")?;
         self.open.insert(key, id);
-        if let Some(id) = id {
-            self.last_id = id;
+        if let Some((id, device)) = id.zip(device) {
+            (self.last_id, request.flags.device) = (id, device);
+            found.describe(&mut self.devices);
             found.push(time_ns, Decoded::Start(id, request));
         }
         Ok(())
@@ -201,12 +207,11 @@ impl State {
     fn take_other(&mut self, connection: u32, action: &[u8], words: Words<'_>) -> Result<()> {
         match action {
             b"Connect" => {
-                let (name, _) =
+                let (name, size_bytes) =
                     export(words.rest()).ok_or_else(|| Error::invalid("it names no export"))?;
                 limits::check(name.len() as u64, limits::MARK_BYTES, "bytes in an export's name")?;
                 limits::check(self.exports.len() as u64, MAX_CONNECTIONS, "open connections")?;
-                self.exports.remove(&connection);
-                self.exports.extend((name != DEFAULT_EXPORT).then(|| (connection, name.to_vec())));
+                self.exports.insert(connection, (name.to_vec(), size_bytes));
             }
             b"Disconnect" => drop(self.exports.remove(&connection)),
             b"Cache" | b"Extents" => self.hints += 1,

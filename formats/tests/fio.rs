@@ -27,6 +27,9 @@ fn read_with(options: TraceOptions, text: impl Into<Vec<u8>>) -> Result<Log> {
     assert_eq!(trace.header().ordering, Ordering::StartsOnly);
     let (mut ops, mut times_ns) = (Vec::new(), Vec::new());
     while let Some(event) = trace.next_event()? {
+        if let Body::Device(_) = event.body {
+            continue;
+        }
         let Body::Start(start) = event.body else { panic!("{event:?} is not a start") };
         assert_eq!(start.flags, Flags::ASYNC);
         ops.push(start.op.to_string());

@@ -1,131 +1,32 @@
-//! Picks the device and the level of a block trace, and puts its records in time order.
+//! Chooses the level for each device of a block trace, and gives each its records.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use iolog::{End, Error, Header, Ordering, Result, Source, limits};
+use iolog::{Device, End, Error, Header, Ordering, Result, Source};
 
 use super::pairer::Pairer;
+use super::selection::Selection;
 use super::{Level, Record, Records, Step, device_name, leading_device};
-use crate::assembly::{Assembly, Decoder, Found};
-use crate::devices::{Devices, MAX_DEVICES};
-use crate::reorder::{Reorder, WINDOW};
+use crate::assembly::{Assembly, Decoded, Decoder, Found};
 use crate::{Hint, TraceOptions};
 
 pub(crate) const LEVEL_KEY: &str = "iolog.level";
 pub(crate) const OTHER_LEVEL_KEY: &str = "iolog.other_level";
-/// How many of the device's records decide the level, and whether there are completions.
+/// After this many records, the devices that had none get their turn to settle what they hold up.
+const TURN_RECORDS: u64 = 1 << 12;
+/// How many of the records decide the level, and whether there are completions.
 const LOOK_AHEAD: usize = 1 << 15;
-
-/// Added to a time that may have wrapped below zero, it gives one that sorts rightly.
-const TIME_BIAS_NS: u64 = 1 << 63;
-
-/// A device's events that stand for requests.
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    queued: u64,
-    issued: u64,
-    requeued: u64,
-    completed: u64,
-}
-
-/// Gives the records of one device in time order.
-struct Selection<R> {
-    records: R,
-    is_drained: bool,
-    sorted: Reorder<Record>,
-    wanted: Option<u32>,
-    chosen: Option<u32>,
-    is_mixed: bool,
-    tallies: BTreeMap<u32, Tally>,
-    first_ns: Option<u64>,
-    latest_ns: u64,
-    early_completions: u64,
-}
-
-impl<R: Records> Selection<R> {
-    #[inline]
-    fn next(&mut self) -> Result<Option<Record>> {
-        loop {
-            while !self.is_drained && !self.sorted.is_full() {
-                match self.records.next()? {
-                    Some(record) => {
-                        self.sorted.push(record.time_ns.wrapping_add(TIME_BIAS_NS), record)
-                    }
-                    None => self.is_drained = true,
-                }
-            }
-            let Some((time_ns, mut record)) = self.sorted.pop() else { return Ok(None) };
-            if record.step == Step::Lost {
-                record.time_ns = self.latest_ns - self.first_ns.unwrap_or(0);
-                return Ok(Some(record));
-            }
-            if time_ns < self.latest_ns {
-                return Err(out_of_order(record.time_ns.cast_signed()));
-            }
-            self.latest_ns = time_ns;
-            record.time_ns = time_ns - *self.first_ns.get_or_insert(time_ns);
-            if record.is_request() {
-                self.count(&record)?;
-            }
-            if !self.is_mixed && (self.chosen == Some(record.device) || record.step == Step::Remap)
-            {
-                return Ok(Some(record));
-            }
-        }
-    }
-
-    #[inline]
-    fn count(&mut self, record: &Record) -> Result<()> {
-        limits::check(self.tallies.len() as u64, MAX_DEVICES, "devices in one log")?;
-        let tally = self.tallies.entry(record.device).or_default();
-        match record.step {
-            Step::Queue => tally.queued += 1,
-            Step::Issue => tally.issued += 1,
-            Step::Requeue => tally.requeued += 1,
-            _ => {
-                tally.completed += 1;
-                self.early_completions += u64::from(self.chosen.is_none());
-            }
-        }
-        if self.wanted.is_none() && matches!(record.step, Step::Queue | Step::Issue) {
-            self.is_mixed |= *self.chosen.get_or_insert(record.device) != record.device;
-        }
-        Ok(())
-    }
-
-    /// Judges the choice of device, and returns a warning if others were left out.
-    fn finish(&self, level: Option<Level>) -> Result<Option<iolog::Warning>> {
-        let mut devices = Devices::new("device", self.wanted.map(device_name).as_deref());
-        for (&device, tally) in &self.tallies {
-            let requests = match tally.issued == 0 || level == Some(Level::Queue) {
-                true => tally.queued.max(tally.issued * u64::from(tally.queued == 0)),
-                false => tally.issued.saturating_sub(tally.requeued).max(1),
-            };
-            devices.count(device_name(device).as_bytes(), requests)?;
-        }
-        if self.chosen.is_none() && self.early_completions > 0 {
-            return Err(Error::invalid(
-                "it has only completions; record the issue or the queue events too",
-            ));
-        }
-        devices.finish()
-    }
-}
-
-#[cold]
-fn out_of_order(time_ns: i64) -> Error {
-    Error::invalid(format_args!(
-        "the event at {time_ns} ns is more than {WINDOW} events out of time order; \
-         name the per-CPU files instead of joining them, or sort it with blkparse -d"
-    ))
-}
 
 struct Importer<R> {
     selection: Selection<R>,
     ahead: VecDeque<Record>,
     asked_level: Option<Level>,
-    level: Level,
-    pairer: Pairer,
+    /// By device id.
+    levels: Vec<Level>,
+    pairers: Vec<Pairer>,
+    at_work: usize,
+    is_paired: bool,
+    record_count: u64,
 }
 
 pub(crate) fn open<R: Records + Send + 'static>(
@@ -137,57 +38,115 @@ pub(crate) fn open<R: Records + Send + 'static>(
         _ => Err(Error::invalid("this trace names a device as MAJOR,MINOR, such as 8,0")
             .with_hint(Hint::Device)),
     });
-    let wanted = wanted.transpose()?;
-    let mut selection = Selection {
-        records,
-        is_drained: false,
-        sorted: Reorder::new(),
-        wanted,
-        chosen: wanted,
-        is_mixed: false,
-        tallies: BTreeMap::new(),
-        first_ns: None,
-        latest_ns: 0,
-        early_completions: 0,
+    let mut importer = Importer {
+        selection: Selection::new(records, wanted.transpose()?),
+        ahead: VecDeque::new(),
+        asked_level: options.level,
+        levels: Vec::new(),
+        pairers: Vec::new(),
+        at_work: 0,
+        is_paired: false,
+        record_count: 0,
     };
-    let mut ahead = VecDeque::new();
-    while ahead.len() < LOOK_AHEAD
-        && let Some(record) = selection.next()?
-    {
-        ahead.push_back(record);
-    }
-    if selection.is_mixed {
-        selection.finish(options.level)?;
-    }
-    let seen = selection.chosen.and_then(|device| selection.tallies.get(&device).copied());
-    let seen = seen.unwrap_or_default();
-    let is_stacked = seen.issued == 0 && seen.queued > 0;
-    let level = options.level.unwrap_or(if is_stacked { Level::Queue } else { Level::Device });
-    let (other, own_count, other_count) = match level {
-        Level::Device => (Level::Queue, seen.issued, seen.queued),
-        Level::Queue => (Level::Device, seen.queued, seen.issued),
-    };
-    if own_count == 0 && other_count > 0 {
-        return Err(Error::invalid(format_args!("it has no events at the {level} level"))
-            .with_hint(Hint::Level(other)));
-    }
     let (mut header, mut found) = (Header::default(), Found::default());
-    if is_stacked && options.level.is_none() {
-        found.warn("it has no issue events, so it was read at the queue level");
-    }
-    let is_paired = ahead.iter().any(|record| Pairer::is_completion(record, level));
+    importer.choose_levels(&mut found)?;
+    let Importer { selection, ahead, levels, .. } = &importer;
+    let ends = |record: &Record| {
+        levels
+            .get(record.device as usize)
+            .is_some_and(|&level| Pairer::is_completion(record, level))
+    };
+    let is_paired = ahead.iter().any(ends);
     header.ordering = if is_paired { Ordering::Paired } else { Ordering::StartsOnly };
-    // blkparse -d moves the events to time 0 but not the clock note, which then says nothing.
-    let first_ns = selection.first_ns.and_then(|ns| ns.checked_sub(TIME_BIAS_NS));
-    let clock = selection.records.clock_offset_ns().zip(first_ns.filter(|&ns| ns > 0));
-    header.start_unix_ns = clock.and_then(|(offset_ns, first_ns)| offset_ns.checked_add(first_ns));
-    header.metadata.push((LEVEL_KEY.into(), level.to_string()));
-    if other_count > 0 {
+    header.start_unix_ns = selection.start_unix_ns();
+    header.metadata.push((LEVEL_KEY.into(), levels[0].to_string()));
+    if let (other, 1..) = selection.tally(0).other_than(levels[0]) {
         header.metadata.push((OTHER_LEVEL_KEY.into(), other.to_string()));
     }
-    let pairer = Pairer::new(level, is_paired, seen.issued > 0, selection.early_completions);
-    let importer = Importer { selection, ahead, asked_level: options.level, level, pairer };
+    importer.is_paired = is_paired;
+    importer.add_pairers(&mut found);
     Ok(Assembly::boxed(importer, header, found))
+}
+
+impl<R: Records> Importer<R> {
+    /// For the devices that have none yet. A trace without requests still gets one.
+    #[cold]
+    fn choose_levels(&mut self, found: &mut Found) -> Result<()> {
+        while self.ahead.len() < LOOK_AHEAD
+            && let Some(record) = self.selection.next()?
+        {
+            self.ahead.push_back(record);
+        }
+        let devices = &self.selection.devices;
+        for id in self.levels.len()..devices.len().max(1) {
+            let seen = self.selection.tally(id);
+            let subject = if devices.len() > 1 {
+                format!("the device {}", device_name(devices[id]))
+            } else {
+                "it".into()
+            };
+            let is_stacked = seen.issued == 0 && seen.queued > 0;
+            let level =
+                self.asked_level.unwrap_or(if is_stacked { Level::Queue } else { Level::Device });
+            if let (other, 1..) = seen.other_than(level)
+                && seen.other_than(other).1 == 0
+            {
+                let message = format_args!("{subject} has no events at the {level} level");
+                return Err(Error::invalid(message).with_hint(Hint::Level(other)));
+            }
+            if is_stacked && self.asked_level.is_none() {
+                found.warn(format_args!(
+                    "{subject} has no issue events, so it was read at the queue level"
+                ));
+            }
+            self.levels.push(level);
+        }
+        Ok(())
+    }
+
+    /// A trace of one device does not describe it, so that its events keep their numbers.
+    fn add_pairers(&mut self, found: &mut Found) {
+        let (old_count, count) = (self.pairers.len(), self.levels.len());
+        for id in (if old_count == 1 { 0 } else { old_count }..count).filter(|_| count > 1) {
+            let mut device = Device::new(id as u32, device_name(self.selection.devices[id]));
+            device.metadata.push((LEVEL_KEY.into(), self.levels[id].to_string()));
+            found.push(None, Decoded::Device(device.into()));
+        }
+        for id in old_count..count {
+            let has_issues = self.selection.tally(id).issued > 0;
+            self.pairers.push(Pairer::new(self.levels[id], self.is_paired, has_issues, id as u32));
+        }
+    }
+
+    #[inline]
+    fn pairer(&mut self, id: usize) -> &mut Pairer {
+        if id != self.at_work {
+            self.pairers[id].common = std::mem::take(&mut self.pairers[self.at_work].common);
+            self.at_work = id;
+        }
+        &mut self.pairers[id]
+    }
+
+    #[inline]
+    fn take(&mut self, record: &Record, found: &mut Found) -> Result<()> {
+        if self.selection.devices.len() > self.pairers.len() {
+            self.choose_levels(found)?;
+            self.add_pairers(found);
+        }
+        let all = 0..self.pairers.len();
+        self.record_count += 1;
+        if self.record_count.is_multiple_of(TURN_RECORDS) && all.len() > 1 {
+            all.clone().for_each(|id| self.pairer(id).expire_old(found));
+        }
+        match record.step {
+            Step::Remap => all.into_iter().try_for_each(|id| self.pairer(id).take(record, found)),
+            Step::Lost => {
+                all.for_each(|id| self.pairer(id).distrust_open());
+                self.pairer(0).take(record, found)
+            }
+            _ => self.pairer(record.device as usize).take(record, found),
+        }
+    }
 }
 
 impl<R: Records> Decoder for Importer<R> {
@@ -198,13 +157,14 @@ impl<R: Records> Decoder for Importer<R> {
             record => record,
         };
         if let Some(record) = record {
-            return self.pairer.take(&record, found).map(|()| None);
+            return self.take(&record, found).map(|()| None);
         }
         found.warnings.extend(self.selection.finish(self.asked_level)?);
-        if self.selection.chosen.is_none() {
-            found.warn(format!("it has no requests at the {} level", self.level));
+        if self.selection.devices.is_empty() {
+            found.warn(format!("it has no requests at the {} level", self.levels[0]));
         }
-        self.pairer.finish(found);
+        (0..self.pairers.len()).for_each(|id| self.pairer(id).finish(found));
+        self.pairers[self.at_work].common.warn(self.selection.early_completions, found);
         Ok(Some(self.selection.records.finish(found)))
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod export;
 mod import;
 mod pairer;
 pub(crate) mod parts;
+mod selection;
 pub(crate) mod text;
 mod unissued;
 

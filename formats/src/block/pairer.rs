@@ -49,14 +49,28 @@ struct Counts {
     gaps: u64,
     unnamed: u64,
     late_completions: u64,
+    unissued: u64,
+    overdue: u64,
 }
 
+/// What the pairers of a trace's devices have in common.
+#[derive(Default)]
+pub(super) struct Common {
+    last_id: u64,
+    contexts: HashMap<u32, Name>,
+    last_context: Option<(u32, Name)>,
+    counts: Counts,
+}
+
+/// Pairs the records of one device.
 pub(super) struct Pairer {
+    /// The one that is at work has it.
+    pub(super) common: Common,
+    device: u32,
     level: Level,
     is_paired: bool,
     has_issues: bool,
     has_requeues: bool,
-    last_id: u64,
     last_id_before_gap: u64,
     open: Pairing<Open>,
     pieces: BTreeMap<Key, Piece>,
@@ -73,33 +87,28 @@ pub(super) struct Pairer {
     sequences: Vec<(u32, u32)>,
     /// Who last queued an offset. An issue often runs in a kernel worker instead.
     submitters: Vec<Option<(OpKind, u64, u32, Name)>>,
-    contexts: HashMap<u32, Name>,
-    last_context: Option<(u32, Name)>,
-    counts: Counts,
 }
 
 impl Pairer {
-    pub(super) fn new(level: Level, is_paired: bool, has_issues: bool, unmatched: u64) -> Self {
+    pub(super) fn new(level: Level, is_paired: bool, has_issues: bool, device: u32) -> Self {
         Self {
+            common: Common::default(),
+            device,
             level,
             is_paired,
             has_issues,
             has_requeues: false,
-            last_id: 0,
             last_id_before_gap: 0,
             open: Pairing::new(),
             pieces: BTreeMap::new(),
             overdue: BTreeMap::new(),
             slowest_ns: None,
-            unissued: Unissued::new(is_paired),
+            unissued: Unissued::new(is_paired, device),
             flushing: BTreeSet::new(),
             requeued: HashMap::new(),
             undecided: VecDeque::new(),
             sequences: Vec::new(),
             submitters: vec![None; SUBMITTER_SLOTS],
-            contexts: HashMap::new(),
-            last_context: None,
-            counts: Counts { unmatched, ..Counts::default() },
         }
     }
 
@@ -119,18 +128,16 @@ impl Pairer {
     #[inline]
     pub(super) fn take(&mut self, record: &Record, found: &mut Found) -> Result<()> {
         self.check_sequence(record, found)?;
-        let too_old = found.next_place().saturating_sub(MAX_WAIT_EVENTS);
-        if !self.undecided.is_empty() {
-            self.expire(too_old, found);
-        }
-        self.unissued.expire(too_old, &mut self.last_id, found);
-        if self.level == Level::Device && self.unissued.take(record, &mut self.last_id, found) {
+        self.expire_old(found);
+        if self.level == Level::Device
+            && self.unissued.take(record, &mut self.common.last_id, found)
+        {
             return Ok(());
         }
         match (record.step, self.level, record.kind) {
             (Step::Lost, ..) => self.gap(record, record.extent.length_bytes, found),
             (Step::Issue, Level::Device, None) | (Step::Queue, Level::Queue, None) => {
-                self.counts.commands += 1;
+                self.common.counts.commands += 1;
             }
             (_, _, Some(kind)) if Self::is_completion(record, self.level) => {
                 self.complete(record, kind, found)?;
@@ -147,6 +154,22 @@ impl Pairer {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Settles what has held up the events behind it for too long.
+    #[inline]
+    pub(super) fn expire_old(&mut self, found: &mut Found) {
+        let too_old = found.next_place().saturating_sub(MAX_WAIT_EVENTS);
+        if !self.undecided.is_empty() {
+            self.expire(too_old, found);
+        }
+        self.unissued.expire(too_old, &mut self.common.last_id, found);
+    }
+
+    /// Events were lost, and this device's may be among them.
+    pub(super) fn distrust_open(&mut self) {
+        self.last_id_before_gap = self.common.last_id;
+        self.requeued.clear();
     }
 
     #[inline]
@@ -180,9 +203,8 @@ impl Pairer {
 
     #[cold]
     fn gap(&mut self, record: &Record, lost_events: u64, found: &mut Found) {
-        self.last_id_before_gap = self.last_id;
-        self.requeued.clear();
-        self.counts.gaps += 1;
+        self.distrust_open();
+        self.common.counts.gaps += 1;
         found.push(Some(record.time_ns), Decoded::Gap((lost_events > 0).then_some(lost_events)));
     }
 
@@ -222,16 +244,18 @@ impl Pairer {
         if self.was_requeued((kind, extent.offset_bytes)) {
             return Ok(());
         }
-        self.counts.unnamed += u64::from(record.is_unnamed && kind == OpKind::WriteZeroes);
+        self.common.counts.unnamed += u64::from(record.is_unnamed && kind == OpKind::WriteZeroes);
         let may_be_repeat = self.may_be_repeat(record, kind);
-        let flags = Flags::ASYNC.with_origin(Some(self.origin(record, kind, found)));
+        let flags = Flags::ASYNC
+            .with_device(self.device)
+            .with_origin(Some(self.origin(record, kind, found)));
         if record.flushes_first {
-            self.last_id += 1;
+            self.common.last_id += 1;
             let flush = Request::new(OpKind::Flush, Extent::default(), flags);
-            found.push(time_ns, Decoded::Start(self.last_id, flush));
+            found.push(time_ns, Decoded::Start(self.common.last_id, flush));
         }
-        self.last_id += 1;
-        let (id, fua) = (self.last_id, record.fua && kind != OpKind::Flush);
+        self.common.last_id += 1;
+        let (id, fua) = (self.common.last_id, record.fua && kind != OpKind::Flush);
         let request = Request::new(kind, extent, flags.with_fua(fua));
         let key = (kind, extent.offset_bytes, id);
         let undecided_at = may_be_repeat.then(|| found.next_place());
@@ -284,13 +308,13 @@ impl Pairer {
         let offset_bytes = record.extent.offset_bytes;
         let queued = self.submitter(offset_bytes).take_if(|s| (s.0, s.1) == (kind, offset_bytes));
         let (pid, name) = queued.map_or((record.pid, record.name), |queued| (queued.2, queued.3));
-        if self.last_context.replace((pid, name)) == Some((pid, name)) {
+        if self.common.last_context.replace((pid, name)) == Some((pid, name)) {
             return pid;
         }
-        if self.contexts.len() == MAX_CONTEXTS {
-            self.contexts.clear();
+        if self.common.contexts.len() == MAX_CONTEXTS {
+            self.common.contexts.clear();
         }
-        if self.contexts.insert(pid, name) != Some(name) {
+        if self.common.contexts.insert(pid, name) != Some(name) {
             found.push(Some(record.time_ns), context_of(pid, &name));
         }
         pid
@@ -311,7 +335,7 @@ impl Pairer {
             } else {
                 self.pieces.remove(&key);
                 self.open.complete(key.2);
-                self.counts.repeats += 1;
+                self.common.counts.repeats += 1;
             }
         }
     }
@@ -345,7 +369,7 @@ impl Pairer {
     fn complete(&mut self, record: &Record, kind: OpKind, found: &mut Found) -> Result<()> {
         let (mut kind, mut done) = (kind, record.extent);
         if !self.is_paired {
-            self.counts.late_completions += 1;
+            self.common.counts.late_completions += 1;
             return Ok(());
         }
         if !record.is_request() {
@@ -386,7 +410,7 @@ impl Pairer {
                 break;
             }
         }
-        self.counts.unmatched += u64::from(!is_matched);
+        self.common.counts.unmatched += u64::from(!is_matched);
         Ok(())
     }
 
@@ -415,11 +439,28 @@ impl Pairer {
 
     pub(super) fn finish(&mut self, found: &mut Found) {
         self.expire(u64::MAX, found);
-        self.unissued.expire(u64::MAX, &mut self.last_id, found);
-        let Counts { unmatched, repeats, commands, gaps, unnamed, late_completions } = self.counts;
+        self.unissued.expire(u64::MAX, &mut self.common.last_id, found);
+        self.common.counts.unissued += self.unissued.count;
+        self.common.counts.overdue += self.overdue.len() as u64;
+    }
+}
+
+impl Common {
+    /// `early_completions` came before the first request of their device.
+    pub(super) fn warn(&self, early_completions: u64, found: &mut Found) {
+        let Counts {
+            unmatched,
+            repeats,
+            commands,
+            gaps,
+            unnamed,
+            late_completions,
+            unissued,
+            overdue,
+        } = self.counts;
         found.warn_of(
             "flushes without an issue event, which start where they were queued",
-            self.unissued.count,
+            unissued,
         );
         found.warn_of(
             "requests printed as N, taken for write-zeroes (a zone append looks the same)",
@@ -427,10 +468,13 @@ impl Pairer {
         );
         found.warn_of(
             "requests left unfinished, as their range was asked for again long after",
-            self.overdue.len() as u64,
+            overdue,
         );
         found.warn_of("places where events were lost, which are now gaps", gaps);
-        found.warn_of("left out completions whose start is not in the trace", unmatched);
+        found.warn_of(
+            "left out completions whose start is not in the trace",
+            unmatched + early_completions,
+        );
         found.warn_of("repeated issues with one completion, counted once as requeues", repeats);
         found.warn_of("left out passthrough, zone and other commands", commands);
         found.warn_of("left out completions, as the trace begins without any", late_completions);

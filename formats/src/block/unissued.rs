@@ -26,14 +26,15 @@ pub(super) struct Unissued {
     /// Where the recent writes with a flush flag lie. Each ends in a completion without bytes too.
     data_offsets: VecDeque<u64>,
     is_paired: bool,
+    device: u32,
     has_flush_issues: bool,
     device_flushed_ns: Option<u64>,
     pub(super) count: u64,
 }
 
 impl Unissued {
-    pub(super) fn new(is_paired: bool) -> Self {
-        Self { is_paired, ..Self::default() }
+    pub(super) fn new(is_paired: bool, device: u32) -> Self {
+        Self { is_paired, device, ..Self::default() }
     }
 
     /// Takes a record of the device level. `true` if it ended a flush, and so is used up.
@@ -110,7 +111,7 @@ impl Unissued {
         let flush = Request::new(
             OpKind::Flush,
             Extent::default(),
-            Flags::ASYNC.with_origin(Some(queued.pid)),
+            Flags::ASYNC.with_device(self.device).with_origin(Some(queued.pid)),
         );
         found.fill(*place, context_of(queued.pid, &queued.name));
         found.fill(place + 1, Decoded::Start(*last_id, flush));

@@ -27,6 +27,9 @@ pub(crate) struct Importer {
     state: State,
     last_id: u64,
     extent: [Extent; 1],
+    /// It waits while its file is described.
+    pending: Option<Request>,
+    device: Box<iolog::Device>,
     end: Option<End>,
 }
 
@@ -50,6 +53,7 @@ struct Request {
     time_ns: Option<u64>,
     action: Action,
     extent: Extent,
+    device: u32,
 }
 
 impl Importer {
@@ -67,7 +71,7 @@ impl Importer {
             clock: Clock::default(),
             wait: options.fio_wait,
             begins_with_waits,
-            devices: Devices::new("file", options.device.as_deref()),
+            devices: Devices::new(crate::Format::Fio.device_noun(), options.device.as_deref()),
             spaced_names: HashSet::new(),
             runs: 0,
             waits: 0,
@@ -79,8 +83,8 @@ impl Importer {
         let mut header = Header::default();
         header.ordering = Ordering::StartsOnly;
         let sequencer = Sequencer::new(&header);
-        let extent = Default::default();
-        Ok(Self { lines, header, sequencer, state, last_id: 0, extent, end: None })
+        let (extent, pending, device) = Default::default();
+        Ok(Self { lines, header, sequencer, state, last_id: 0, extent, pending, device, end: None })
     }
 
     #[inline]
@@ -141,16 +145,18 @@ impl State {
     #[inline]
     fn take(&mut self, line: &Line<'_>) -> Result<Option<Request>> {
         let &Line { stamp_us, file, action, extent } = line;
-        if file.iter().any(u8::is_ascii_whitespace) && !self.devices.is_chosen(file) {
+        if file.iter().any(u8::is_ascii_whitespace) && !self.devices.is_known(file) {
             self.check_spaced_name(line)?;
         }
         let time_ns = self.clock.time_ns(stamp_us)?;
         match action {
             Action::File => {}
             Action::Wait => self.take_wait(extent.offset_bytes)?,
-            _ if !self.devices.admit(file)? => {}
-            Action::SyncFileRange => self.range_syncs += 1,
-            _ => return Ok(Some(Request { time_ns, action, extent })),
+            _ => match self.devices.admit(file)? {
+                None => {}
+                Some(_) if action == Action::SyncFileRange => self.range_syncs += 1,
+                Some(device) => return Ok(Some(Request { time_ns, action, extent, device })),
+            },
         }
         Ok(None)
     }
@@ -222,9 +228,14 @@ impl Source for Importer {
     }
 
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
-        let Some(Request { time_ns, action, extent }) = self.next_request()? else {
-            return Ok(None);
-        };
+        let request =
+            if self.pending.is_some() { self.pending.take() } else { self.next_request()? };
+        if let Some(device) = self.state.devices.describe() {
+            (self.pending, self.device) = (request, device);
+            let mut event = Event::new(None, Body::Device(&self.device));
+            return self.sequencer.admit(&mut event).map(|()| Some(event));
+        }
+        let Some(Request { time_ns, action, extent, device }) = request else { return Ok(None) };
         self.extent = [extent];
         let op = match action {
             Action::Read => Op::Read(extent),
@@ -233,7 +244,7 @@ impl Source for Importer {
             _ => Op::Flush,
         };
         self.last_id += 1;
-        let start = Start::new(self.last_id, op, Flags::ASYNC, Content::None);
+        let start = Start::new(self.last_id, op, Flags::ASYNC.with_device(device), Content::None);
         let mut event = Event::new(time_ns, Body::Start(start));
         self.sequencer.admit(&mut event).map_err(|error| self.lines.locate(error))?;
         Ok(Some(event))

@@ -1,10 +1,13 @@
 //! Writes JSON Lines.
 
+use std::collections::HashMap;
 use std::io::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use iolog::{Body, Content, Error, ErrorKind, Event, ExitStatus, Header, Op, Result, Sink, Start};
+use iolog::{
+    Body, Content, Device, Error, ErrorKind, Event, ExitStatus, Header, Op, Result, Sink, Start,
+};
 
 use super::code::register_keys;
 use super::line::{DIGEST_NAME, Line, Text};
@@ -12,6 +15,7 @@ use crate::write_json;
 
 pub(crate) struct Exporter<W> {
     out: W,
+    device_names: HashMap<u32, String>,
 }
 
 impl<W: Write> Exporter<W> {
@@ -33,7 +37,7 @@ impl<W: Write> Exporter<W> {
             ..Line::default()
         };
         write_json(&mut out, &line)?;
-        Ok(Self { out })
+        Ok(Self { out, device_names: HashMap::new() })
     }
 
     /// Writes `line` with a last key for `data`, whose text is never in memory all at once.
@@ -83,7 +87,25 @@ impl<W: Write> Sink for Exporter<W> {
         };
         let mut content = event.content();
         match &event.body {
-            Body::Start(start) => describe_start(&mut line, start),
+            Body::Start(start) => {
+                let id = start.flags.device;
+                let name = self
+                    .device_names
+                    .get(&id)
+                    .cloned()
+                    .or_else(|| (id != 0).then(|| Device::unnamed(id).name));
+                line.device = name.map(|name| Text(name.into()));
+                describe_start(&mut line, start);
+            }
+            Body::Device(device) => {
+                self.device_names.insert(device.id, device.name.clone());
+                // Otherwise its place among the lines says it.
+                line.id =
+                    (device.id as usize + 1 != self.device_names.len()).then_some(device.id.into());
+                line.name = Some(device.name.as_str().into());
+                (line.disk_size, line.sector_size) = (device.size_bytes, device.sector_size_bytes);
+                line.metadata = Some(device.metadata.clone()).filter(|pairs| !pairs.is_empty());
+            }
             Body::Complete(complete) => {
                 line.id = Some(complete.id);
                 line.error = Some(complete.status.err().map_or(0, iolog::Errno::get));

@@ -1,13 +1,14 @@
 //! Reads JSON Lines.
 
+use std::collections::HashMap;
 use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use iolog::{
-    Body, Complete, Content, Context, DigestBlock, End, Errno, Error, Event, EventKind, Exit,
-    ExitStatus, Extent, Flags, Gap, Header, Op, OpKind, Payload, Result, Sequencer, Source, Stack,
-    Start, Unknown, limits,
+    Body, Complete, Content, Context, Device, DigestBlock, End, Errno, Error, Event, EventKind,
+    Exit, ExitStatus, Extent, Flags, Gap, Header, Op, OpKind, Payload, Result, Sequencer, Source,
+    Stack, Start, Unknown, limits,
 };
 
 use super::code;
@@ -39,6 +40,8 @@ struct Scratch {
     context: Context,
     stack: Stack,
     registers: Vec<u64>,
+    device: Device,
+    device_ids: HashMap<String, u32>,
 }
 
 impl Importer {
@@ -48,7 +51,16 @@ impl Importer {
         let first = if holds_event { parse(&lines)? } else { None };
         let first = first.filter(|line| line.event.as_ref().is_some_and(|kind| kind.0 == "header"));
         holds_event &= first.is_none();
-        let header = header(first.unwrap_or_default()).map_err(|error| lines.locate(error))?;
+        let mut header = header(first.unwrap_or_default()).map_err(|error| lines.locate(error))?;
+        holds_event = holds_event || lines.advance()?;
+        // For whatever follows only one disk, and so looks for its size there.
+        if holds_event
+            && let Ok(Some(line)) = parse(&lines)
+            && line.event.is_some_and(|kind| kind.0 == "device")
+            && line.id.unwrap_or(0) == 0
+        {
+            header.disk_size_bytes = header.disk_size_bytes.or(line.disk_size);
+        }
         let sequencer = Sequencer::new(&header);
         Ok(Self { lines, holds_event, header, sequencer, scratch: Scratch::default(), end: None })
     }
@@ -197,15 +209,47 @@ fn short_id(line: &mut Line<'_>, of: EventKind) -> Result<u32> {
     id.map_err(|_| Error::invalid(format_args!("a {of}'s id has at most 32 bits")))
 }
 
+/// The disk that a start names. Once any has a name, each start must say which it is for.
+fn device_id(line: &mut Line<'_>, ids: &HashMap<String, u32>) -> Result<u32> {
+    if ids.len() < 2 && line.device.is_none() {
+        return Ok(0);
+    }
+    let name = need(&mut line.device, "device")?.0;
+    let id = ids.get(&*name).copied().or_else(|| name.strip_prefix('#')?.parse().ok());
+    id.ok_or_else(|| {
+        Error::invalid(format_args!(
+            "no earlier line describes the device {:?}",
+            format!("{name:.200}")
+        ))
+    })
+}
+
 fn event<'a>(mut line: Line<'_>, scratch: &'a mut Scratch) -> Result<Event<'a>> {
-    let Scratch { ranges, digests, data, name, context, stack, registers } = scratch;
+    let Scratch { ranges, digests, data, name, context, stack, registers, device, device_ids } =
+        scratch;
     if line.event.as_ref().is_some_and(|kind| kind.0 == "header") {
         return Err(Error::invalid("a header can only be the first line"));
     }
     let body = match need(&mut named(&mut line.event)?, "event")? {
         EventKind::Start => {
             let content = content(&mut line, data, digests)?;
-            Body::Start(start(&mut line, content, ranges, registers)?)
+            let mut start = start(&mut line, content, ranges, registers)?;
+            start.flags.device = device_id(&mut line, device_ids)?;
+            Body::Start(start)
+        }
+        EventKind::Device => {
+            let (name, next_id) =
+                (need(&mut owned(&mut line.name), "name")?, device_ids.len() as u32);
+            let given_id =
+                line.id.is_some().then(|| short_id(&mut line, EventKind::Device)).transpose()?;
+            *device = Device::new(
+                *device_ids.entry(name.clone()).or_insert(given_id.unwrap_or(next_id)),
+                name,
+            );
+            (device.size_bytes, device.sector_size_bytes) =
+                (line.disk_size.take(), line.sector_size.take());
+            device.metadata = line.metadata.take().unwrap_or_default();
+            Body::Device(device)
         }
         EventKind::Complete => {
             let status = line.error.take().and_then(Errno::new).map_or(Ok(()), Err);

@@ -50,7 +50,8 @@ macro_rules! line {
 line! {
     id: u64,
     time_ns: u64,
-    op: Text<'a>,
+    device: Text<'a>,
+op: Text<'a>,
     offset: u64,
     length: u64,
     ranges: Vec<(u64, u64)>,

@@ -164,6 +164,7 @@ impl Importer {
         for _ in 0..STEP_ROWS {
             self.rows.fill(&mut self.sorted)?;
             let Some((_, row)) = self.sorted.pop() else { return self.finish(found).map(Some) };
+            found.describe(&mut self.rows.gate.devices);
             self.take(row, found)?;
         }
         Ok(None)

@@ -13,7 +13,7 @@ use crate::reorder::Reorder;
 use crate::words::{SCIENTIFIC, quote, scaled};
 use crate::{Format, TraceOptions};
 
-/// Gives the rows of one device.
+/// Gives the rows of the devices that are wanted.
 pub(super) struct Rows {
     lines: Lines,
     pub(super) layout: Layout,
@@ -50,8 +50,10 @@ impl Gate {
 
     /// The time to sort the row by, unless it is another device's.
     #[inline(always)]
-    fn admit(&mut self, layout: &Layout, row: &Row, texts: &Texts<'_>) -> Result<Option<u64>> {
-        if layout.has(Role::Device) && matches!(row.what, What::Request(_)) {
+    fn admit(&mut self, layout: &Layout, row: &mut Row, texts: &Texts<'_>) -> Result<Option<u64>> {
+        if layout.has(Role::Device)
+            && let What::Request(request) = &mut row.what
+        {
             let mut device = texts.device;
             if device.is_empty() {
                 return Err(Error::invalid("the device is missing"));
@@ -63,9 +65,8 @@ impl Gate {
                 self.device.extend_from_slice(device);
                 device = &self.device;
             }
-            if !self.devices.admit(device)? {
-                return Ok(None);
-            }
+            let Some(id) = self.devices.admit(device)? else { return Ok(None) };
+            request.flags.device = id;
         }
         // A row without a time keeps its place.
         self.latest_ns = row.time_ns.unwrap_or(self.latest_ns);
@@ -129,7 +130,7 @@ impl Rows {
             cells: Cells::default(),
             block_bytes,
             gate: Gate {
-                devices: Devices::new("device", options.device.as_deref()),
+                devices: Devices::new(format.device_noun(), options.device.as_deref()),
                 device: Vec::new(),
                 latest_ns: 0,
                 groupings: Default::default(),
@@ -169,11 +170,11 @@ impl Rows {
     #[inline(always)]
     fn take_line(&mut self, sorted: &mut Reorder<Row>) -> Result<()> {
         let (text, length) = self.lines.line_and_more();
-        let Some((row, texts)) = self.quick.parse(text, length) else {
+        let Some((mut row, texts)) = self.quick.parse(text, length) else {
             return self.take_line_carefully(sorted);
         };
         self.gate.check_times(&self.layout, &texts)?;
-        if let Some(time_ns) = self.gate.admit(&self.layout, &row, &texts)? {
+        if let Some(time_ns) = self.gate.admit(&self.layout, &mut row, &texts)? {
             sorted.push(time_ns, row);
         }
         Ok(())
@@ -207,7 +208,7 @@ impl Rows {
                 return Ok(());
             }
         }
-        let (row, texts) = (text.parse(self.block_bytes)?, text.texts());
+        let (mut row, texts) = (text.parse(self.block_bytes)?, text.texts());
         self.gate.check_times(layout, &texts)?;
         // Tabs at a line's end are lost with the space there.
         if self.cells.len() <= self.last_place
@@ -216,7 +217,7 @@ impl Rows {
         {
             return Err(Error::invalid("it lacks its last cells"));
         }
-        if let Some(time_ns) = self.gate.admit(layout, &row, &texts)? {
+        if let Some(time_ns) = self.gate.admit(layout, &mut row, &texts)? {
             sorted.push(time_ns, row);
         }
         Ok(())

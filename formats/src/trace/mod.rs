@@ -13,6 +13,7 @@ pub use self::options::TraceOptions;
 use self::origin::Store;
 pub(crate) use self::origin::{Origin, rotated};
 use crate::block::{LEVEL_KEY, OTHER_LEVEL_KEY};
+use crate::devices::Census;
 use crate::identity::identity;
 use crate::input::Progress;
 use crate::{Format, Level};
@@ -23,6 +24,8 @@ pub struct Trace {
     origin: Origin,
     format: Format,
     source: Box<dyn Source + Send>,
+    /// Unless all disks are wanted.
+    census: Option<Census>,
     told_of_end: bool,
     is_left_unread: bool,
 }
@@ -86,11 +89,33 @@ impl Trace {
         let Self { options, origin, source, .. } = self;
         drop(source);
         if let Store::Segments(segments) = &origin.store {
-            let source = segments.reopen().map_err(|error| origin.explain(error))?;
-            return Ok(options.trace(origin, Format::Native, Box::new(source)));
+            let source = segments.reopen();
+            return options.begin_segments(origin, source);
         }
         let raw = origin.rewind().map_err(|error| error.at(&origin.name))?;
         options.begin(origin, raw)
+    }
+
+    /// Reads to the end, so that it can list them all.
+    #[cold]
+    fn refuse_several(&mut self) -> iolog::Error {
+        let census = self.census.get_or_insert_default();
+        while let Ok(Some(event)) = self.source.next_event() {
+            census.observe(&event);
+        }
+        self.origin.explain(census.refusal(self.format.device_noun()))
+    }
+
+    /// Any error is left for the next reading to find.
+    fn reads_to_second_disk(&mut self) -> bool {
+        self.skip_payloads();
+        while !self.has_unwanted_disks() && matches!(self.next_event(), Ok(Some(_))) {}
+        self.has_unwanted_disks()
+    }
+
+    #[inline]
+    fn has_unwanted_disks(&self) -> bool {
+        self.census.as_ref().is_some_and(|census| census.has_several)
     }
 }
 
@@ -101,10 +126,15 @@ impl Source for Trace {
 
     #[inline]
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        if self.has_unwanted_disks() {
+            return Err(self.refuse_several());
+        }
         // Changed in place, because `map_err` would copy every event.
         let mut next = self.source.next_event();
-        if let Err(error) = &mut next {
-            *error = self.origin.explain(error.clone());
+        match (&mut next, &mut self.census) {
+            (Err(error), _) => *error = self.origin.explain(error.clone()),
+            (Ok(Some(event)), Some(census)) => census.observe(event),
+            _ => {}
         }
         next
     }
@@ -153,6 +183,7 @@ impl Source for Trace {
 
     fn stop_early(&mut self) -> Result<()> {
         match self.format {
+            _ if self.has_unwanted_disks() => return Err(self.refuse_several()),
             _ if self.end().is_some() => return Ok(()),
             Format::Native | Format::LogWrites => {
                 return self.source.stop_early().map_err(|error| self.origin.explain(error));

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use iolog::{Error, Result, Source};
+use iolog::{Error, Result, Segments, Selected, Source};
 
 use super::{Origin, Trace, TraceOptions, rotated};
 use crate::input::{Input, Raw};
@@ -17,9 +17,7 @@ impl TraceOptions {
         let path = path.as_ref();
         if let Some(segments) = rotated(path)? {
             let source = segments.reopen();
-            let origin = Origin::of_segments(segments, path);
-            let source = source.map_err(|error| origin.explain(error))?;
-            return Ok(self.trace(origin, Format::Native, Box::new(source)));
+            return self.begin_segments(Origin::of_segments(segments, path), source);
         }
         let (origin, raw) = Origin::locate(path, self)?;
         self.begin(origin, raw)
@@ -27,17 +25,32 @@ impl TraceOptions {
 
     /// Opens two traces that are to be compared, so that both are read in the same way.
     ///
-    /// The format is the first one's, and the device is that of the first one that names devices.
+    /// The format is the first one's. The device is that of each one that has several, or else of the first.
     /// Each other choice goes to both, as far as it means something for their formats.
     pub fn open_pair(&self, first: &Path, second: &Path) -> Result<[Trace; 2]> {
         if first == "-" && second == "-" {
             return Err(Error::invalid("only one of the logs can come from standard input"));
         }
-        let shared = Self { is_shared: true, ..self.clone() };
-        let first = shared.open(first)?;
-        let device = self.device.clone().filter(|_| !first.format.names_devices());
-        let second = Self { format: None, device, ..shared }.open(second)?;
-        self.check_fit(&[first.format, second.format]).map(|()| [first, second])
+        let mut shared = Self { is_shared: true, device: None, ..self.clone() };
+        if self.device.is_some() {
+            (shared.spool, shared.all_devices) = (true, false);
+        }
+        let mut pair = [shared.open(first)?, Self { format: None, ..shared }.open(second)?];
+        self.check_fit(&[pair[0].format, pair[1].format])?;
+        if self.device.is_none() {
+            return Ok(pair);
+        }
+        let mut chosen = pair.each_mut().map(Trace::reads_to_second_disk);
+        if chosen == [false; 2] {
+            let always_names =
+                |trace: &Trace| trace.format.names_devices() && !trace.format.can_write_devices();
+            chosen[pair.iter().position(always_names).unwrap_or(0)] = true;
+        }
+        for (trace, is_chosen) in pair.iter_mut().zip(chosen) {
+            trace.options.device = self.device.clone().filter(|_| is_chosen);
+        }
+        let [first, second] = pair;
+        Ok([first.reopen()?, second.reopen()?])
     }
 
     /// Reads a trace from any stream. Errors call it `name`.
@@ -95,16 +108,33 @@ impl TraceOptions {
             .recognise(&origin, raw)
             .and_then(|(format, input)| Ok((format, format.reader(input, self)?)));
         let (format, source) = opened.map_err(|error| origin.explain(error))?;
-        Ok(self.trace(origin, format, source))
+        self.trace(origin, format, source)
     }
 
-    pub(super) fn trace(
+    pub(super) fn begin_segments(&self, origin: Origin, opened: Result<Segments>) -> Result<Trace> {
+        let source = opened.map_err(|error| origin.explain(error))?;
+        self.trace(origin, Format::Native, Box::new(source))
+    }
+
+    fn trace(
         &self,
         origin: Origin,
         format: Format,
-        source: Box<dyn Source + Send>,
-    ) -> Trace {
-        let options = self.clone();
-        Trace { options, origin, format, source, told_of_end: false, is_left_unread: false }
+        mut source: Box<dyn Source + Send>,
+    ) -> Result<Trace> {
+        // The importers of the other formats choose for themselves.
+        if let Some(name) = self.device.as_ref().filter(|_| format.can_write_devices()) {
+            source = Box::new(Selected::new(source, name).map_err(|error| origin.explain(error))?);
+        }
+        let (options, census) = (self.clone(), (!self.all_devices).then(Default::default));
+        Ok(Trace {
+            options,
+            origin,
+            format,
+            source,
+            census,
+            told_of_end: false,
+            is_left_unread: false,
+        })
     }
 }

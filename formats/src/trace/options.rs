@@ -13,6 +13,7 @@ pub struct TraceOptions {
     /// Whether another trace may be the one that a choice is meant for.
     pub(super) is_shared: bool,
     pub(crate) device: Option<String>,
+    pub(super) all_devices: bool,
     pub(crate) fio_wait: FioWait,
     pub(crate) level: Option<Level>,
     pub(crate) time_unit: Option<TimeUnit>,
@@ -27,9 +28,10 @@ impl TraceOptions {
         spool: bool,
         /// Reads only the requests for this disk or file, named as the trace names it.
         ///
-        /// Without it a trace of several is an error, and with it so is a trace that lacks this one.
-        /// Both errors come when the trace has been read to its end.
+        /// A trace that lacks it is an error, which may come only when that has been read to its end.
         device: Option<String>,
+        /// Reads every disk of a trace that has several. Without this or a `device`, such a trace is an error.
+        all_devices: bool,
         /// Says what the `wait` lines of a version 2 fio log mean.
         fio_wait: FioWait,
         /// Takes a block-layer trace's requests at this level. The default is the device's, if it has one.
