@@ -11,7 +11,7 @@ use iolog::{
 use serde::Serialize;
 
 use crate::request::{Attribution, Request};
-use crate::walk::{tells_durability, walk};
+use crate::walk::{tells_durability, walk_one_disk};
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,7 +90,7 @@ impl Blame {
         let mut attribution = Attribution::default();
         let mut tracker =
             Tracker { durability: Durability::forgetful(false), ..Tracker::default() };
-        walk(source, window, |event, inside| {
+        walk_one_disk(source, window, |event, inside| {
             if inside && !tracker.earlier.is_empty() {
                 let mut open = std::mem::take(&mut tracker.earlier).into_values();
                 open.try_for_each(|touch| tracker.start(touch))?;

@@ -51,6 +51,9 @@ pub struct Request {
     pub event: u64,
     /// When it started.
     pub time_ns: Option<u64>,
+    /// Its disk, if the log had named that by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Arc<str>>,
     /// Its queue.
     pub queue: u32,
     /// Who asked.
@@ -74,6 +77,7 @@ impl fmt::Display for Request {
             Some(offset) => write!(f, " {offset}+{}", self.length_bytes)?,
             None => {}
         }
+        self.device.iter().try_for_each(|name| write!(f, " on {name}"))?;
         write!(f, " (event {}", self.event)?;
         if let Some(ns) = self.time_ns {
             write!(f, ", at {}.{:09} s", ns / 1_000_000_000, ns % 1_000_000_000)?;
@@ -100,6 +104,7 @@ pub(crate) fn as_text<S: Serializer>(value: &impl fmt::Display, out: S) -> Resul
 pub(crate) struct Attribution {
     live: LiveContexts<Arc<Origin>, Option<Arc<CallStack>>>,
     symbols: Symbols,
+    device_names: Vec<Option<Arc<str>>>,
     pub(crate) mark: Option<Arc<str>>,
 }
 
@@ -107,6 +112,9 @@ impl Attribution {
     pub(crate) fn observe(&mut self, event: &Event<'_>) {
         if let Body::Mark(name) = event.body {
             self.mark = Some(name.into());
+        } else if let Body::Device(device) = event.body {
+            self.device_names.resize(self.device_names.len().max(device.id as usize + 1), None);
+            self.device_names[device.id as usize] = Some(device.name.as_str().into());
         }
         let origin = |by: &iolog::Context| {
             Arc::new(Origin { pid: by.pid, tid: by.tid, name: by.name.clone() })
@@ -133,6 +141,7 @@ impl Attribution {
             fua: start.flags.fua,
             event: event.number,
             time_ns: event.time_ns,
+            device: self.device_names.get(start.flags.device as usize).cloned().flatten(),
             queue: start.flags.queue,
             origin: self.origin(start).cloned(),
             stack: self.live.stack_of(start).cloned().flatten(),

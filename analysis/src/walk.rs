@@ -26,6 +26,18 @@ pub(crate) fn walk(
     source.stop_early()
 }
 
+/// The same for an analysis whose answer is about the bytes of one disk.
+#[inline]
+pub(crate) fn walk_one_disk(
+    source: &mut dyn Source,
+    window: Window,
+    mut visit: impl FnMut(&Event<'_>, bool) -> Result<()>,
+) -> Result<()> {
+    walk(source, window, |event, inside| {
+        iolog::state::require_one_disk(event).and_then(|()| visit(event, inside))
+    })
+}
+
 /// Whether a change that the log does not show to be durable is known not to be.
 pub(crate) fn tells_durability(header: &Header) -> bool {
     header.ordering != Ordering::StartsOnly

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use iolog::Result;
 
-use super::image::{Crash, CrashState, Recording};
+use super::image::{Crash, Recording};
 use super::settings::Settings;
+use super::state::CrashState;
 
 /// Why a checker turned an image down.
 pub(super) struct Fault {

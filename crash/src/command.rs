@@ -20,6 +20,8 @@ use super::{CrashTest, Report};
 const CHEAP_COPY_BYTES: u64 = 8 << 20;
 /// Linux starts no program with a variable of 128 KiB.
 const MAX_VARIABLE_BYTES: usize = 100_000;
+/// Each takes a share of the stack while its image is delivered.
+const MAX_DISKS: u64 = 64;
 const KEPT_OUTPUT_BYTES: usize = 4096;
 const FILE_NAME: &str = "disk.raw";
 
@@ -57,25 +59,55 @@ impl<S: Source> CrashTest<'_, S> {
         delivery: Delivery,
         mounter: Option<&dyn Mounter>,
     ) -> Result<Report> {
+        let command_for = |images: &[(&str, &Path)]| match images {
+            [(_, path)] => Ok(command_for(path)),
+            _ => Err(Error::invalid(
+                "the log covers several disks, and the checker takes only one image",
+            )),
+        };
+        self.check_devices_with_command(command_for, timeout, delivery, mounter)
+    }
+
+    /// The same, where `command_for` is given the name and the image's path of each disk.
+    pub fn check_devices_with_command(
+        mut self,
+        command_for: impl Fn(&[(&str, &Path)]) -> Result<Command> + Sync,
+        timeout: Duration,
+        delivery: Delivery,
+        mounter: Option<&dyn Mounter>,
+    ) -> Result<Report> {
         if self.settings.recovery_depth > 0 {
             return Err(Error::invalid(
                 "only a closure's recovery can be crashed, not a command's",
             ));
         }
-        let base = self.base.as_ref().and_then(|base| base.file.as_ref());
-        let provider = ImageProvider {
-            delivery,
-            base: base.map(File::try_clone).transpose()?,
-            mounter,
-            cannot_reflink: AtomicBool::new(false),
-            cannot_mount: AtomicBool::new(false),
-        };
+        let (surveyed, mut providers) = (self.survey_window()?, Vec::new());
+        iolog::limits::check(surveyed.1.len() as u64, MAX_DISKS, "disks for a checker")?;
+        for base in surveyed.0.match_bases(&self.bases)? {
+            let base = base.and_then(|base| base.file.as_ref()).map(File::try_clone).transpose()?;
+            let (cannot_reflink, cannot_mount) = Default::default();
+            providers.push(ImageProvider { delivery, base, mounter, cannot_reflink, cannot_mount });
+        }
         let stop = self.settings.watch.stop_flag();
-        self.search(&|crash| {
-            provider
-                .deliver(crash.case.layer(), &|path| run(command_for(path), crash, timeout, &stop))
+        self.search(surveyed, &|crash| {
+            deliver_all(&providers, crash, &[], &|images| {
+                run(command_for(images)?, crash, timeout, &stop)
+            })
         })
     }
+}
+
+/// Delivers the images of the disks after those that are `ready`, and then runs `user`.
+fn deliver_all(
+    providers: &[ImageProvider<'_>],
+    crash: &Crash,
+    ready: &[(&str, &Path)],
+    user: &dyn Fn(&NamedPaths<'_>) -> Result<Verdict>,
+) -> Result<Verdict> {
+    let Some(disk) = crash.case.disks.get(ready.len()) else { return user(ready) };
+    providers[ready.len()].deliver(disk.layer(), &|path| {
+        deliver_all(providers, crash, &[ready, &[(&*disk.point.device, path)]].concat(), user)
+    })
 }
 
 fn run(
@@ -102,6 +134,7 @@ fn run(
     })
 }
 
+type NamedPaths<'a> = [(&'a str, &'a Path)];
 type User<'a> = &'a dyn Fn(&Path) -> Result<Verdict>;
 
 struct ImageProvider<'a> {

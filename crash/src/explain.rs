@@ -7,11 +7,10 @@ use std::sync::Arc;
 use iolog::{Extent, OpKind, Result};
 
 use super::checker::{CheckRunner, Fault, Verdict};
-use super::image::CrashState;
-use super::pending::PendingChange;
 use super::point::State;
 use super::report::Cause;
 use super::settings::Tear;
+use super::state::{CrashState, DiskState};
 
 /// Shrinking is slow, and a longer list helps nobody.
 const MAX_CAUSES: usize = 20;
@@ -21,26 +20,36 @@ const MAX_VERDICTS: usize = 100;
 const MAX_DETAIL_TRIES: usize = 64;
 
 /// What a request is known by from one commit to the next.
-type Shape = (OpKind, Extent);
+type Shape = (usize, OpKind, Extent);
+/// A disk, and the place of a change among those of its crash point.
+type Change = (usize, usize);
 
-fn shape_of(change: &PendingChange) -> Shape {
+fn shape_of(case: &CrashState, (disk, index): Change) -> Shape {
+    let change = &case.disks[disk].point.changes[index];
     if change.is_overwrite() {
-        (change.op, change.span)
+        (disk, change.op, change.span)
     } else {
-        (OpKind::Resize, Extent::default())
+        (disk, OpKind::Resize, Extent::default())
     }
 }
 
-fn damaged(case: &CrashState) -> Vec<usize> {
-    let point = &case.point;
-    point
-        .at_risk()
-        .filter(|&change| case.state.lost[point.bits[change].clone()].contains(&true))
+fn bits_of(case: &CrashState, (disk, index): Change) -> Range<usize> {
+    case.disks[disk].point.bits[index].clone()
+}
+
+fn damaged(case: &CrashState) -> Vec<Change> {
+    let at_risk = case
+        .disks
+        .iter()
+        .enumerate()
+        .flat_map(|(id, disk)| disk.point.at_risk().map(move |index| (id, index)));
+    at_risk
+        .filter(|&change| case.disks[change.0].state.lost[bits_of(case, change)].contains(&true))
         .collect()
 }
 
 fn shapes(case: &CrashState) -> BTreeSet<Shape> {
-    damaged(case).into_iter().map(|change| shape_of(&case.point.changes[change])).collect()
+    damaged(case).into_iter().map(|change| shape_of(case, change)).collect()
 }
 
 struct Group {
@@ -69,7 +78,7 @@ impl Causes {
             self.0.iter_mut().filter(|group| group.gist == gist && group.depth == depth).collect();
         for group in kin.iter_mut().filter(|group| group.shapes.is_subset(&lost)) {
             let mut others = damaged(case);
-            others.retain(|&change| !group.shapes.contains(&shape_of(&case.point.changes[change])));
+            others.retain(|&change| !group.shapes.contains(&shape_of(case, change)));
             if trial.restore(&others)? {
                 group.cause.states += 1;
                 return Ok(());
@@ -91,7 +100,7 @@ impl Causes {
         }
         trial.fewest_orders()?;
         for change in damaged(&trial.case) {
-            trial.simplest_tear(case.point.bits[change].clone(), tear)?;
+            trial.simplest_tear(change.0, bits_of(case, change), tear)?;
         }
         // A simpler tear can make another loss needless.
         trial.fewest_requests()?;
@@ -116,10 +125,14 @@ struct Trial<'a, 'b> {
 
 impl Trial<'_, '_> {
     /// Keeps the change if the state still fails.
-    fn attempt(&mut self, edit: impl FnOnce(&mut State)) -> Result<bool> {
-        let mut state = State { seed: None, ..self.case.state.clone() };
-        edit(&mut state);
-        let case = Arc::new(self.case.with(state));
+    fn attempt(&mut self, mut edit: impl FnMut(usize, &mut State)) -> Result<bool> {
+        let edited = |(id, disk): (usize, &DiskState)| {
+            let mut state = State { seed: None, ..disk.state.clone() };
+            edit(id, &mut state);
+            DiskState::new(&disk.point, state)
+        };
+        let disks = self.case.disks.iter().enumerate().map(edited).collect();
+        let case = Arc::new(CrashState { disks, parent: self.case.parent.clone() });
         match self.runner.verdict(&case)? {
             Verdict::Failed(fault) if fault.gist == self.fault.gist => {
                 (self.case, self.fault) = (case, fault);
@@ -129,16 +142,27 @@ impl Trial<'_, '_> {
         }
     }
 
-    fn restore(&mut self, changes: &[usize]) -> Result<bool> {
-        let point = Arc::clone(&self.case.point);
-        self.attempt(|state| {
-            changes.iter().for_each(|&change| state.lost[point.bits[change].clone()].fill(false));
+    fn attempt_on(&mut self, disk: usize, mut edit: impl FnMut(&mut State)) -> Result<bool> {
+        self.attempt(|id, state| {
+            if id == disk {
+                edit(state)
+            }
+        })
+    }
+
+    fn restore(&mut self, changes: &[Change]) -> Result<bool> {
+        let case = Arc::clone(&self.case);
+        self.attempt(|id, state| {
+            changes
+                .iter()
+                .filter(|change| change.0 == id)
+                .for_each(|&change| state.lost[bits_of(&case, change)].fill(false));
         })
     }
 
     /// Ends when no single request can be given back.
     fn fewest_requests(&mut self) -> Result<()> {
-        self.attempt(|state| (state.order, state.unit_orders) = Default::default())?;
+        self.attempt(|_, state| (state.order, state.unit_orders) = Default::default())?;
         let mut length = damaged(&self.case).len();
         while length > 0 {
             let mut has_shrunk = false;
@@ -152,27 +176,31 @@ impl Trial<'_, '_> {
 
     fn fewest_orders(&mut self) -> Result<()> {
         // Under another order of the steps, a unit's own order may be all that keeps it lawful.
-        let state = &self.case.state;
-        let units = state.unit_orders.keys().copied().filter(|_| state.order.is_empty());
-        for unit in units.take(MAX_DETAIL_TRIES).collect::<Vec<_>>() {
-            self.attempt(|state| drop(state.unit_orders.remove(&unit)))?;
+        for (id, DiskState { state, .. }) in Arc::clone(&self.case).disks.iter().enumerate() {
+            for unit in
+                state.unit_orders.keys().filter(|_| state.order.is_empty()).take(MAX_DETAIL_TRIES)
+            {
+                self.attempt_on(id, |state| drop(state.unit_orders.remove(unit)))?;
+            }
         }
         Ok(())
     }
 
     /// Loses a request whole if that will do, and otherwise as little of it as can be found.
-    fn simplest_tear(&mut self, bits: Range<usize>, tear: Tear) -> Result<()> {
-        if self.attempt(|state| state.lost[bits.clone()].fill(true))? {
+    fn simplest_tear(&mut self, disk: usize, bits: Range<usize>, tear: Tear) -> Result<()> {
+        if self.attempt_on(disk, |state| state.lost[bits.clone()].fill(true))? {
             return Ok(());
         }
         let (mut length, mut tries) = (bits.len(), 0);
         while length > 1 {
             length = length.div_ceil(2);
-            let lost: Vec<_> = bits.clone().filter(|&bit| self.case.state.lost[bit]).collect();
+            let lost: Vec<_> =
+                bits.clone().filter(|&bit| self.case.disks[disk].state.lost[bit]).collect();
             for run in lost.chunks(length).take(MAX_DETAIL_TRIES - tries) {
                 tries += 1;
-                let still_fails =
-                    self.attempt(|state| run.iter().for_each(|&bit| state.lost[bit] = false))?;
+                let still_fails = self.attempt_on(disk, |state| {
+                    run.iter().for_each(|&bit| state.lost[bit] = false)
+                })?;
                 if !still_fails && tear == Tear::Prefix {
                     break;
                 }

@@ -3,7 +3,7 @@
 //! It is the count of events, a dash, four digits of the image's hash, and a list of numbers. Each
 //! digit of a number holds four bits, lowest first; the last is hexadecimal and the others are `g`
 //! to `v`. The numbers are the settings, then a seed, or else the lengths of the kept and lost runs
-//! and any orders.
+//! and any orders. For several disks, it is such a name for each, with dots between them.
 
 use std::fmt::Write;
 
@@ -13,6 +13,7 @@ use super::point::{CrashPoint, State};
 use super::sample;
 use super::settings::MAX_ATOMIC_BYTES;
 
+pub(super) const BETWEEN_DISKS: &str = ".";
 const CHECK_DIGITS: usize = 4;
 
 pub(super) fn name(point: &CrashPoint, state: &State) -> String {
@@ -57,14 +58,17 @@ pub(super) struct Id {
 }
 
 impl Id {
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    /// One for each disk.
+    pub(super) fn parse(text: &str) -> Result<Vec<Self>> {
         if text.contains('+') {
             return Err(Error::invalid(format_args!(
                 "{text:?} names a crash during recovery, which the log does not hold; \
                  take its image from the report's cause"
             )));
         }
-        Self::read(text).ok_or_else(|| {
+        let ids: Option<Vec<_>> = text.split(BETWEEN_DISKS).map(Self::read).collect();
+        let cut = |id: &Self| (id.events, id.atomic_bytes, id.discards_are_zeroes);
+        ids.filter(|ids| ids.iter().all(|id| cut(id) == cut(&ids[0]))).ok_or_else(|| {
             Error::invalid(format_args!("{text:?} is not a state's id; copy one from a report"))
         })
     }

@@ -7,73 +7,51 @@ use std::{fmt, io};
 use iolog::{Disk, Error, Extent, FileDisk, Flags, Logged, Logger, Mode, Payload, Result, sparse};
 
 use super::layer::{Bytes, Layer};
-use super::point::{CrashPoint, State};
-use super::{hash, id};
+use super::state::{CrashState, DiskState};
 
-/// A state, with all that is needed to build it.
-#[derive(Clone)]
-pub(super) struct CrashState {
-    pub(super) point: Arc<CrashPoint>,
-    pub(super) state: State,
-    /// Of the image.
-    pub(super) hash: u64,
-    /// The crash from which a checker was recovering when this one came.
-    pub(super) parent: Option<Arc<CrashState>>,
-}
-
-impl CrashState {
-    /// Another state of the same crash point.
-    pub(super) fn with(&self, state: State) -> Self {
-        let (point, parent) = (Arc::clone(&self.point), self.parent.clone());
-        Self { hash: point.hash(&state), point, state, parent }
-    }
-
-    pub(super) fn depth(&self) -> u32 {
-        self.parent.as_ref().map_or(0, |parent| parent.depth() + 1)
-    }
-
-    pub(super) fn first_point(&self) -> &CrashPoint {
-        self.parent.as_ref().map_or(&self.point, |parent| parent.first_point())
-    }
-
-    /// Cases with the same key look the same to a checker.
-    pub(super) fn key(&self) -> u64 {
-        let mark = self.first_point().mark.as_ref();
-        hash::pair(self.hash, mark.map_or(0, |name| iolog::digest(name.as_bytes())))
-    }
-
-    pub(super) fn name(&self) -> String {
-        let name = id::name(&self.point, &self.state);
-        self.parent.iter().fold(name, |name, parent| format!("{}+{name}", parent.name()))
-    }
-
-    pub(super) fn layer(&self) -> Layer {
-        self.point.layer(&self.state)
-    }
-}
-
-/// One image that a power cut could have left.
+/// One image that a power cut could have left, or one for each disk if the log has several.
 pub struct Crash {
     pub(super) case: Arc<CrashState>,
     logger: Option<Logger>,
-    /// Made when it is first asked for.
-    disk: OnceLock<Arc<dyn Disk>>,
+    /// Made when they are first asked for.
+    disks: OnceLock<Vec<Arc<dyn Disk>>>,
 }
 
 impl Crash {
     pub(super) fn new(case: Arc<CrashState>, logger: Option<Logger>) -> Self {
-        Self { case, logger, disk: OnceLock::new() }
+        Self { case, logger, disks: OnceLock::new() }
     }
 
     /// The image, as a disk whose changes no other state sees. Each call gives the same disk.
+    /// Of several, it is the first.
     pub fn disk(&self) -> Arc<dyn Disk> {
-        Arc::clone(self.disk.get_or_init(|| {
-            let disk = Overlay::new(self.case.layer());
+        Arc::clone(&self.disks()[0])
+    }
+
+    /// The same for the disk with this name.
+    pub fn device(&self, name: &str) -> Result<Arc<dyn Disk>> {
+        let found = iolog::state::match_devices(&self.device_names(), [(name, ())])?;
+        Ok(Arc::clone(&self.disks()[found.iter().position(Option::is_some).unwrap_or(0)]))
+    }
+
+    /// The names of the disks. That of the only one can be empty.
+    pub fn device_names(&self) -> Vec<String> {
+        self.case.disks.iter().map(|disk| disk.point.device.to_string()).collect()
+    }
+
+    fn disks(&self) -> &[Arc<dyn Disk>] {
+        let open = |state: &DiskState| -> Arc<dyn Disk> {
+            let disk = Overlay::new(state.layer());
             match &self.logger {
-                Some(logger) => Arc::new(Logged::new(disk, logger.clone())),
+                // Only a disk without a name is refused one, and that is the only disk.
+                Some(logger) => Arc::new(Logged::new(
+                    disk,
+                    logger.device(&state.point.device).unwrap_or_else(|_| logger.clone()),
+                )),
                 None => Arc::new(disk),
             }
-        }))
+        };
+        self.disks.get_or_init(|| self.case.disks.iter().map(open).collect())
     }
 
     /// The last mark before the power was first cut.
@@ -82,9 +60,10 @@ impl Crash {
     }
 
     /// Saves the image, without any changes made through [`disk`](Self::disk), as a new sparse
-    /// raw file that only its owner can read.
+    /// raw file that only its owner can read. It refuses to choose among several.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, image) = (path.as_ref(), Overlay::new(self.case.layer()));
+        iolog::state::match_all_devices(&self.device_names(), [("", ())])?;
+        let (path, image) = (path.as_ref(), Overlay::new(self.case.disks[0].layer()));
         let file = FileDisk::options().private(true).create(path, 0)?;
         sparse::copy(&image, file.file()).map_err(|error| Error::from(error).at(path.display()))
     }

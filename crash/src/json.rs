@@ -41,6 +41,7 @@ fn loss_json(loss: &Loss, stack: Value) -> Value {
     json!({
         "id": loss.id,
         "event": loss.event_number,
+        "device": loss.device,
         "op": loss.op.name(),
         "offset": loss.extent.offset_bytes,
         "length": loss.extent.length_bytes,

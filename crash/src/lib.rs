@@ -40,6 +40,7 @@ mod image;
 #[cfg(feature = "json")]
 mod json;
 mod layer;
+mod offer;
 mod pending;
 mod point;
 mod render;
@@ -47,6 +48,7 @@ mod report;
 mod sample;
 mod search;
 mod settings;
+mod state;
 mod survey;
 mod test;
 mod timeline;

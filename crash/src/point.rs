@@ -1,4 +1,4 @@
-//! All that a power cut at one point leaves open, cut into pieces.
+//! All that a power cut at one point leaves open on one disk, cut into pieces.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use iolog::{Error, ErrorKind, Extent, RangeMap, Result};
 
 use super::layer::HashedImage;
 use super::pending::{Effect, PendingChange};
-use super::timeline::Timeline;
+use super::timeline::{DiskTimeline, Timeline};
 use super::{Hint, hash};
 
 /// Keeps a crash point within about a gigabyte.
@@ -33,6 +33,8 @@ pub(super) struct Unit {
 }
 
 pub(super) struct CrashPoint {
+    /// Empty if the log names no disks.
+    pub(super) device: Arc<str>,
     pub(super) events: u64,
     pub(super) mark: Option<Arc<str>>,
     pub(super) atomic_bytes: u64,
@@ -66,10 +68,19 @@ pub(super) struct State {
 }
 
 impl CrashPoint {
-    pub(super) fn new(timeline: &Timeline, atomic_bytes: u64) -> Result<Self> {
-        let layer = &timeline.image.layer;
+    /// One for each disk.
+    pub(super) fn all(timeline: &Timeline, atomic_bytes: u64) -> Result<Vec<Arc<Self>>> {
+        timeline
+            .disks
+            .iter()
+            .map(|disk| Self::new(timeline, disk, atomic_bytes).map(Arc::new))
+            .collect()
+    }
+
+    fn new(timeline: &Timeline, disk: &DiskTimeline, atomic_bytes: u64) -> Result<Self> {
+        let layer = &disk.image.layer;
         let (size_bytes, mut dropped_sums) = (layer.size_bytes(), BTreeMap::new());
-        for change in &timeline.changes {
+        for change in &disk.changes {
             if let Effect::Resize(new_bytes) = change.effect
                 && new_bytes < size_bytes
             {
@@ -81,13 +92,14 @@ impl CrashPoint {
             change.is_dormant || matches!(change.effect, Effect::Grow(to) if to <= floor_bytes)
         };
         let changes: Vec<PendingChange> =
-            timeline.changes.iter().filter(|change| !is_idle(change)).cloned().collect();
+            disk.changes.iter().filter(|change| !is_idle(change)).cloned().collect();
         let mut point = Self {
+            device: Arc::clone(&disk.name),
             events: timeline.events,
             mark: timeline.mark.clone(),
             atomic_bytes,
             discards_are_zeroes: timeline.discards_are_zeroes,
-            durable: timeline.image.clone(),
+            durable: disk.image.clone(),
             steps: (0..changes.len()).filter(|&change| !changes[change].is_overwrite()).collect(),
             changes,
             bits: Vec::new(),

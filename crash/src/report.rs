@@ -6,8 +6,9 @@ use std::sync::Arc;
 use iolog::{Context, Extent, OpKind, Stack};
 
 use super::checker::Fault;
-use super::image::{Crash, CrashState};
+use super::image::Crash;
 use super::pending::PendingChange;
+use super::state::{CrashState, DiskState};
 
 /// What a crash test found, and how much it covered.
 #[derive(Debug, Default)]
@@ -82,6 +83,8 @@ pub struct Loss {
     pub event_number: u64,
     /// 0 for a request in the log, 1 for one of the first recovery, and so on.
     pub recovery_depth: u32,
+    /// Its disk, if the log names that.
+    pub device: Option<String>,
     /// What it asked.
     pub op: OpKind,
     /// From its first byte to its last. For a resize, it is empty and lies at the new size.
@@ -119,7 +122,14 @@ impl Cause {
 }
 
 fn losses(case: &CrashState) -> Vec<Loss> {
-    let (point, mut list) = (&case.point, case.parent.as_deref().map_or_else(Vec::new, losses));
+    let mut list = case.parent.as_deref().map_or_else(Vec::new, losses);
+    list.extend(case.disks.iter().flat_map(|disk| losses_on(disk, case.depth())));
+    list.sort_by_key(|loss| (loss.recovery_depth, loss.event_number));
+    list
+}
+
+fn losses_on(case: &DiskState, recovery_depth: u32) -> Vec<Loss> {
+    let (point, mut list) = (&case.point, Vec::<Loss>::new());
     let mut runs = vec![Vec::<Extent>::new(); point.changes.len()];
     for unit in &point.units {
         let pieces = point.pieces_of(unit).iter();
@@ -134,7 +144,8 @@ fn losses(case: &CrashState) -> Vec<Loss> {
             let loss = Loss {
                 id: change.id,
                 event_number: change.started,
-                recovery_depth: case.depth(),
+                recovery_depth,
+                device: (!point.device.is_empty()).then(|| point.device.to_string()),
                 op: change.op,
                 extent: change.span,
                 torn: if lost.contains(&false) { runs } else { Vec::new() },
@@ -143,9 +154,7 @@ fn losses(case: &CrashState) -> Vec<Loss> {
                 stack: change.stack.as_deref().cloned(),
             };
             // A write that loses both its growth and its bytes is listed once.
-            list.pop_if(|last| {
-                (last.event_number, last.recovery_depth) == (change.started, loss.recovery_depth)
-            });
+            list.pop_if(|last| last.event_number == change.started);
             list.push(loss);
         }
     }
@@ -153,8 +162,11 @@ fn losses(case: &CrashState) -> Vec<Loss> {
 }
 
 fn reordered(case: &CrashState) -> Vec<u64> {
-    let (changes, mut ids) = (&case.point.changes, Vec::new());
-    for order in case.state.unit_orders.values().chain([&case.state.order]) {
+    let mut ids = Vec::new();
+    let orders = case.disks.iter().flat_map(|DiskState { point, state, .. }| {
+        state.unit_orders.values().chain([&state.order]).map(|order| (&point.changes, order))
+    });
+    for (changes, order) in orders {
         for (place, &change) in order.iter().enumerate() {
             let overtakes = |&other: &usize| {
                 other < change && PendingChange::races(&changes[change], &changes[other])
@@ -189,6 +201,7 @@ impl fmt::Display for Loss {
             OpKind::Resize => write!(f, "): resize to {}", self.extent.offset_bytes)?,
             op => write!(f, "): {op} {}", self.extent)?,
         }
+        self.device.iter().try_for_each(|name| write!(f, " on {name}"))?;
         if let Some(origin) = &self.origin {
             write!(f, " by {}", origin.name.as_deref().unwrap_or("a process"))?;
             origin.pid.iter().try_for_each(|pid| write!(f, " (pid {pid})"))?;

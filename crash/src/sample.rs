@@ -4,18 +4,16 @@ use std::ops::{ControlFlow, Range};
 
 use iolog_support::StableRng;
 
-use super::hash;
 use super::point::{CrashPoint, State};
 use super::settings::Tear;
 
 /// Larger requests are torn last, or their prefixes would crowd out every suffix.
 const SMALL_REQUEST_PIECES: usize = 128;
 
-/// Offers states, some of them more than once, until `offer` has had enough.
+/// Offers the states that lose or keep one request, or one end of it, until `offer` has had enough.
 pub(super) fn offer_likeliest(
     point: &CrashPoint,
     tear: Tear,
-    seed: u64,
     mut offer: impl FnMut(State) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
     // The pieces in `run` have the other fate.
@@ -57,10 +55,7 @@ pub(super) fn offer_likeliest(
             }
         }
     }
-    let mut rng = StableRng::new(hash::pair(seed, point.events));
-    loop {
-        offer(random(point, rng.below(1 << 32) << 2 | tear as u64))?;
-    }
+    ControlFlow::Continue(())
 }
 
 /// The state that `seed` names. Its two low bits are the [`Tear`].

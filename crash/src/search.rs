@@ -9,14 +9,14 @@ use iolog::{Error, Reader, Result, Source, Window};
 
 use super::checker::{CheckRunner, Checker, Verdict};
 use super::explain::Causes;
-use super::image::CrashState;
 use super::layer::HashedImage;
-use super::point::{CrashPoint, State};
+use super::offer::{self, Listing};
+use super::point::CrashPoint;
 use super::report::Report;
 use super::settings::Settings;
+use super::state::{CrashState, DiskState};
 use super::survey::{Survey, listed};
-use super::timeline::{PointRange, Timeline};
-use super::{exhaustive, sample};
+use super::timeline::{Images, PointRange, Timeline};
 
 /// States wait for this many companions for each job, so that small points keep all jobs busy.
 const BATCH_STATES: usize = 32;
@@ -65,15 +65,14 @@ impl<'a> Search<'a> {
         &mut self,
         source: &mut dyn Source,
         survey: &Survey,
-        image: HashedImage,
+        images: Images,
         points: PointRange,
         parent: Option<&Arc<CrashState>>,
     ) -> Result<()> {
         let (settings, mut waiting) = (self.settings, Vec::new());
-        let timeline = Timeline::new(image, settings.discards_are_zeroes);
+        let timeline = Timeline::new(images, settings.discards_are_zeroes);
         timeline.run(source, survey, points, &mut |timeline| {
-            let point = Arc::new(CrashPoint::new(timeline, settings.atomic_bytes)?);
-            self.visit(&point, parent, &mut waiting)?;
+            self.visit(&CrashPoint::all(timeline, settings.atomic_bytes)?, parent, &mut waiting)?;
             if waiting.len() / BATCH_STATES >= settings.jobs {
                 self.check(&mut waiting)?;
             }
@@ -88,27 +87,28 @@ impl<'a> Search<'a> {
 
     fn visit(
         &mut self,
-        point: &Arc<CrashPoint>,
+        points: &[Arc<CrashPoint>],
         parent: Option<&Arc<CrashState>>,
         waiting: &mut Vec<Arc<CrashState>>,
     ) -> Result<()> {
         let settings = self.settings;
         let mut left =
             if parent.is_some() { settings.max_recovery_states } else { settings.max_states };
-        let listed = exhaustive::list(point, settings.tear, left);
+        let listed = Listing::of(points, settings.tear, left);
+        let sampling = (settings.tear, settings.seed, left);
         self.report.points += 1;
         self.report.exhaustive_points += u64::from(listed.is_some());
-        let batch_states = (settings.jobs.saturating_mul(BATCH_STATES * LARGE_BATCHES))
-            .min(BATCH_PIECES / point.pieces.len().max(1));
+        let batch_states = (settings.jobs.saturating_mul(BATCH_STATES * LARGE_BATCHES)).min(
+            BATCH_PIECES / points.iter().map(|point| point.pieces.len()).sum::<usize>().max(1),
+        );
         // Offers can repeat an image without end.
         let (mut offers_left, mut outcome) = (left.saturating_mul(8).saturating_add(256), Ok(()));
-        let mut offer = |state: State, hash: u64| {
-            let case =
-                CrashState { point: Arc::clone(point), state, hash, parent: parent.cloned() };
+        let offer = |disks: Vec<DiskState>| {
+            let case = CrashState { disks, parent: parent.cloned() };
             offers_left -= 1;
             if self.seen.insert((case.key(), case.depth())) {
                 left -= 1;
-                if parent.is_some() || settings.shard.is_none_or(|shard| shard.holds(hash)) {
+                if parent.is_some() || settings.shard.is_none_or(|shard| shard.holds(case.hash())) {
                     waiting.push(Arc::new(case));
                 }
             }
@@ -122,11 +122,8 @@ impl<'a> Search<'a> {
             }
         };
         let _ = match listed {
-            Some(states) => states.into_iter().try_for_each(|(state, hash)| offer(state, hash)),
-            None => sample::offer_likeliest(point, settings.tear, settings.seed, |state| {
-                let hash = point.hash(&state);
-                offer(state, hash)
-            }),
+            Some(listed) => listed.offer(offer),
+            None => offer::sample(points, sampling, offer),
         };
         outcome
     }
@@ -180,10 +177,16 @@ impl<'a> Search<'a> {
             return Ok(());
         }
         let survey = Survey::of(&mut Reader::new(log)?, Window::default())?;
-        let image = HashedImage {
-            layer: Arc::new(case.layer()),
-            sum: case.point.sum_and_size(&case.state).0,
+        let image = |disk: &DiskState| {
+            let (layer, sum) = (Arc::new(disk.layer()), disk.point.sum_and_size(&disk.state).0);
+            (Arc::clone(&disk.point.device), HashedImage { layer, sum })
         };
-        self.explore(&mut Reader::new(log)?, &survey, image, 0..=survey.events, Some(case))
+        self.explore(
+            &mut Reader::new(log)?,
+            &survey,
+            case.disks.iter().map(image).collect(),
+            0..=survey.events,
+            Some(case),
+        )
     }
 }

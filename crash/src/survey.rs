@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::sync::Arc;
 
-use iolog::state::Outcome;
+use iolog::state::{Outcome, PerDevice, match_devices};
 use iolog::{
     Body, Content, Disk, Error, Fingerprint, Header, MemDisk, Op, OpKind, Ordering, Place, Result,
     Source, Warning, WarningKind, Window,
@@ -12,6 +12,7 @@ use iolog::{
 
 use super::Hint;
 use super::layer::{HashedImage, Layer};
+use super::timeline::Images;
 
 /// What a recording began with.
 pub(super) struct Base {
@@ -30,6 +31,15 @@ pub(super) struct Survey {
     pub(super) short_bytes: HashMap<u64, u64>,
     pub(super) warnings: Vec<Warning>,
     pub(super) doubts: Vec<String>,
+    /// By device id, each with its name.
+    pub(super) disks: Vec<(String, DiskSurvey)>,
+}
+
+#[derive(Default)]
+pub(super) struct DiskSurvey {
+    size_bytes: Option<u64>,
+    fingerprint: Option<Fingerprint>,
+    has_resized: bool,
     /// How far requests reach before the first resize, unless they failed.
     reach_bytes: u64,
 }
@@ -38,7 +48,12 @@ impl Survey {
     pub(super) fn of(source: &mut dyn Source, mut window: Window) -> Result<Self> {
         check_header(source.header())?;
         let mut survey = Self::default();
-        let (mut has_resized, mut has_changes, mut writebacks) = (false, false, 0u64);
+        let (mut has_changes, mut writebacks) = (false, 0u64);
+        let mut disks = PerDevice::new(source.header(), |header| DiskSurvey {
+            size_bytes: header.disk_size_bytes,
+            fingerprint: Fingerprint::of_base(header),
+            ..DiskSurvey::default()
+        });
         let mut open_ends = HashMap::new();
         while let Some(event) = source.next_event()? {
             let number = event.number;
@@ -50,14 +65,14 @@ impl Survey {
             if place != Place::After {
                 survey.window_closes = survey.events;
             }
-            match event.body {
-                Body::Gap(_) => {
+            match (event.body, disks.observe(&event)) {
+                (Body::Gap(_), _) => {
                     source.stop_early()?;
                     let doubts = listed(source.doubts());
                     return Err(Error::refused(format_args!(
                         "the log has a gap at event {number}, so what the disk held is unknown{doubts}")).with_hint(Hint::RecordWithoutGaps));
                 }
-                Body::Start(start) => {
+                (Body::Start(start), Some(disk)) => {
                     let is_write = matches!(start.op, Op::Write(extent) if !extent.is_empty());
                     if is_write && !matches!(start.content, Content::Data(_)) {
                         return Err(Error::refused(format_args!(
@@ -67,23 +82,23 @@ impl Survey {
                         .with_hint(Hint::RecordWriteData));
                     }
                     has_changes |= start.op.kind().is_change();
-                    has_resized |= start.op.kind() == OpKind::Resize;
+                    disk.has_resized |= start.op.kind() == OpKind::Resize;
                     writebacks += u64::from(is_write && start.flags.writeback);
                     let end_bytes =
                         start.op.extents().iter().map(|extent| extent.end_bytes()).max();
                     open_ends.extend(
                         end_bytes
-                            .filter(|&end| !has_resized && end > survey.reach_bytes)
-                            .map(|end| (number, end)),
+                            .filter(|&end| !disk.has_resized && end > disk.reach_bytes)
+                            .map(|end| (number, (start.flags.device, end))),
                     );
                 }
-                Body::Complete(complete) => {
+                (Body::Complete(complete), Some(disk)) => {
                     let end_bytes =
                         complete.start.and_then(|start| open_ends.remove(&start.number));
-                    if let (Some(end_bytes), Ok(())) = (end_bytes, complete.status) {
+                    if let (Some((_, end_bytes)), Ok(())) = (end_bytes, complete.status) {
                         let end_bytes =
                             complete.extent().map_or(end_bytes, |moved| moved.end_bytes());
-                        survey.reach_bytes = survey.reach_bytes.max(end_bytes);
+                        disk.reach_bytes = disk.reach_bytes.max(end_bytes);
                     }
                     if let (Some(start), Outcome::Short(moved_bytes)) =
                         (complete.start, Outcome::of(&complete))
@@ -96,7 +111,11 @@ impl Survey {
             }
         }
         window.finish()?;
-        survey.reach_bytes = open_ends.into_values().fold(survey.reach_bytes, u64::max);
+        for (device, end_bytes) in open_ends.into_values() {
+            let disk = disks.get(device);
+            disk.reach_bytes = disk.reach_bytes.max(end_bytes);
+        }
+        survey.disks = disks.into_named().collect();
         (survey.warnings, survey.doubts) = (source.take_typed_warnings(), source.doubts().to_vec());
         if writebacks > 0 {
             survey.warn(&format!(
@@ -114,24 +133,46 @@ impl Survey {
         self.warnings.push(Warning::new(WarningKind::Result, message));
     }
 
-    /// The image before the first event.
-    pub(super) fn begin(&mut self, header: &Header, base: Option<&Base>) -> Result<HashedImage> {
-        let fingerprint = Fingerprint::of_base(header);
-        let disk = match (base, fingerprint) {
+    /// Each disk's base, by device id.
+    pub(super) fn match_bases<'a>(
+        &self,
+        bases: &'a [(String, Base)],
+    ) -> Result<Vec<Option<&'a Base>>> {
+        let names = Vec::from_iter(self.disks.iter().map(|disk| disk.0.clone()));
+        match_devices(&names, bases.iter().map(|(name, base)| (name, base)))
+    }
+
+    /// The images before the first event.
+    pub(super) fn begin(&mut self, bases: &[(String, Base)]) -> Result<Images> {
+        let mut images = Images::new();
+        for ((name, disk), base) in self.disks.iter().zip(self.match_bases(bases)?) {
+            let place = if name.is_empty() { String::new() } else { format!("disk {name}: ") };
+            if base.is_none() && disk.fingerprint.is_none() {
+                let text = format_args!(
+                    "{place}the log does not say what its base held; zeros are assumed"
+                );
+                self.warnings.push(Warning::new(WarningKind::Result, text));
+            }
+            let image = disk.begin(base).map_err(|error| {
+                if name.is_empty() { error } else { error.at(format_args!("disk {name}")) }
+            });
+            images.push((name.as_str().into(), image?));
+        }
+        Ok(images)
+    }
+}
+
+impl DiskSurvey {
+    fn begin(&self, base: Option<&Base>) -> Result<HashedImage> {
+        let disk = match (base, &self.fingerprint) {
             (None, Some(fingerprint)) if !fingerprint.is_blank() => {
                 return Err(Error::refused("the recording did not begin with a blank disk")
                     .with_hint(Hint::GiveBase));
             }
-            (None, fingerprint) => {
-                if fingerprint.is_none() {
-                    self.warn("the log does not say what its base held; zeros are assumed");
-                }
-                Arc::new(MemDisk::new(header.disk_size_bytes.unwrap_or(self.reach_bytes)))
-            }
+            (None, _) => Arc::new(MemDisk::new(self.size_bytes.unwrap_or(self.reach_bytes))),
             (Some(Base { disk, file }), fingerprint) => {
                 let size_bytes = disk.size_bytes();
-                if let Some(then_bytes) = header.disk_size_bytes.filter(|then| *then != size_bytes)
-                {
+                if let Some(then_bytes) = self.size_bytes.filter(|then| *then != size_bytes) {
                     return Err(Error::refused(format_args!(
                         "the base has {size_bytes} bytes, but the recording began with {then_bytes}"
                     ))
@@ -162,6 +203,11 @@ fn check_header(header: &Header) -> Result<()> {
         return Err(Error::refused(
             "the log has starts only, so it cannot tell what was durable; \
              use one with completions and write data, as iolog record makes",
+        ));
+    }
+    if header.metadata_value(Header::MERGED_KEY).is_some() {
+        return Err(Error::refused(
+            "the log was merged from several by their clocks, so the order between its disks is a guess; record them in one log",
         ));
     }
     if header.cut {

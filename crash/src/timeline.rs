@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use iolog::state::{Footprint, LiveContexts, Outcome};
 use iolog::{
-    Body, Content, Context, Durability, Error, Event, Extent, Op, OpKind, Promise, Result, Source,
-    Stack, Start,
+    Body, Complete, Content, Context, Durability, Error, Event, Extent, Op, OpKind, Promise,
+    Result, Source, Stack, Start,
 };
 
 use super::compact::compact;
@@ -17,31 +17,42 @@ use super::survey::Survey;
 /// Where to cut, as counts of the events that have happened: at each point that matters, and the last.
 pub(super) type PointRange = RangeInclusive<u64>;
 
+type Live = LiveContexts<Arc<Context>, Arc<Stack>>;
+
 pub(super) struct Timeline {
-    pub(super) image: HashedImage,
-    /// What is not yet in `image`, in start order.
-    pub(super) changes: Vec<PendingChange>,
+    /// By device id.
+    pub(super) disks: Vec<DiskTimeline>,
     pub(super) events: u64,
     pub(super) mark: Option<Arc<str>>,
     pub(super) discards_are_zeroes: bool,
+    live: Live,
+}
+
+/// A flush covers its own disk alone, so each has its own changes at risk.
+pub(super) struct DiskTimeline {
+    pub(super) name: Arc<str>,
+    pub(super) image: HashedImage,
+    /// What is not yet in `image`, in start order.
+    pub(super) changes: Vec<PendingChange>,
     durability: Durability,
     /// The size that the program has been told of.
     size_bytes: u64,
-    live: LiveContexts<Arc<Context>, Arc<Stack>>,
 }
 
+/// Each disk's name and contents, by device id.
+pub(super) type Images = Vec<(Arc<str>, HashedImage)>;
+
 impl Timeline {
-    pub(super) fn new(image: HashedImage, discards_are_zeroes: bool) -> Self {
-        Self {
+    pub(super) fn new(images: Images, discards_are_zeroes: bool) -> Self {
+        let disk = |(name, image): (_, HashedImage)| DiskTimeline {
+            name,
             size_bytes: image.layer.size_bytes(),
             image,
             changes: Vec::new(),
-            events: 0,
-            mark: None,
-            discards_are_zeroes,
             durability: Durability::forgetful(discards_are_zeroes),
-            live: LiveContexts::default(),
-        }
+        };
+        let disks = images.into_iter().map(disk).collect();
+        Self { disks, events: 0, mark: None, discards_are_zeroes, live: Live::default() }
     }
 
     /// Calls `visit` at each cut, for as long as it returns true.
@@ -57,8 +68,13 @@ impl Timeline {
             let Some(event) = source.next_event()? else {
                 return Err(Error::damaged("the log became shorter while it was being read"));
             };
-            let promise = self.durability.observe(&event);
-            let settles = self.settles(&event, promise);
+            let id = event.device().unwrap_or(0) as usize;
+            let disk = self
+                .disks
+                .get_mut(id)
+                .ok_or_else(|| Error::damaged("the log changed while it was being read"))?;
+            let promise = disk.durability.observe(&event);
+            let settles = disk.settles(&event, promise);
             // Just before a mark too, since a checker may forbid what the mark would allow.
             let is_mark = matches!(event.body, Body::Mark(_));
             if (settles || is_mark || follows_mark)
@@ -67,19 +83,38 @@ impl Timeline {
             {
                 return Ok(());
             }
-            follows_mark = is_mark;
-            self.take(&event, promise, survey);
+            (follows_mark, self.events) = (is_mark, event.number.saturating_add(1));
+            let disk = &mut self.disks[id];
+            match &event.body {
+                Body::Start(start) if start.op.kind().is_change() => {
+                    disk.start(
+                        event.number,
+                        start,
+                        survey.short_bytes.get(&event.number).copied(),
+                        &self.live,
+                    );
+                }
+                Body::Complete(complete) => disk.complete(event.number, complete, promise),
+                Body::Mark(name) => self.mark = Some((*name).into()),
+                other => self.live.observe(
+                    other,
+                    |context| Arc::new(context.clone()),
+                    |stack| Arc::new(stack.clone()),
+                ),
+            }
             if settles {
-                for change in &mut self.changes {
-                    change.is_durable = self.durability.is_durable(change.promise);
+                for change in &mut disk.changes {
+                    change.is_durable = disk.durability.is_durable(change.promise);
                     change.is_dormant &= !change.is_durable;
                 }
-                compact(&mut self.changes, &mut self.image)?;
+                compact(&mut disk.changes, &mut disk.image)?;
             }
         }
         visit(&self).map(drop)
     }
+}
 
+impl DiskTimeline {
     /// Whether this event, which `durability` has seen, makes something durable.
     fn settles(&self, event: &Event<'_>, promise: Option<Promise>) -> bool {
         let is_flush = matches!(&event.body, Body::Complete(complete)
@@ -90,49 +125,35 @@ impl Timeline {
         promise == Some(Promise::Kept) || (is_flush && self.changes.iter().any(is_due))
     }
 
-    fn take(&mut self, event: &Event<'_>, promise: Option<Promise>, survey: &Survey) {
-        self.events = event.number.saturating_add(1);
-        match &event.body {
-            Body::Start(start) if start.op.kind().is_change() => {
-                self.start(event.number, start, survey.short_bytes.get(&event.number).copied());
-            }
-            Body::Complete(complete) if complete.is_failed_flush() => {
-                for change in self.changes.iter_mut().filter(|change| change.completed != OPEN) {
-                    change.promise = self.durability.settle(change.promise);
-                    if change.is_dormant && change.promise == Promise::Never {
-                        change.cancel_growth();
-                    }
+    fn complete(&mut self, number: u64, complete: &Complete<'_>, promise: Option<Promise>) {
+        if complete.is_failed_flush() {
+            for change in self.changes.iter_mut().filter(|change| change.completed != OPEN) {
+                change.promise = self.durability.settle(change.promise);
+                if change.is_dormant && change.promise == Promise::Never {
+                    change.cancel_growth();
                 }
             }
-            Body::Complete(complete) => {
-                let Some((start, promise)) = complete.start.zip(promise) else { return };
-                let first = self.changes.partition_point(|change| change.started < start.number);
-                let own = self.changes[first..].iter_mut();
-                for change in own.take_while(|change| change.started == start.number) {
-                    (change.completed, change.promise) = (event.number, promise);
-                    match change.effect {
-                        Effect::Grow(_) if complete.status.is_err() && change.is_dormant => {
-                            change.cancel_growth()
-                        }
-                        _ if complete.status.is_err() => {}
-                        Effect::Resize(size_bytes) => self.size_bytes = size_bytes,
-                        Effect::Grow(size_bytes) if !change.is_dormant => {
-                            self.size_bytes = self.size_bytes.max(size_bytes);
-                        }
-                        _ => {}
-                    }
+        }
+        let Some((start, promise)) = complete.start.zip(promise) else { return };
+        let first = self.changes.partition_point(|change| change.started < start.number);
+        let own = self.changes[first..].iter_mut();
+        for change in own.take_while(|change| change.started == start.number) {
+            (change.completed, change.promise) = (number, promise);
+            match change.effect {
+                Effect::Grow(_) if complete.status.is_err() && change.is_dormant => {
+                    change.cancel_growth()
                 }
+                _ if complete.status.is_err() => {}
+                Effect::Resize(size_bytes) => self.size_bytes = size_bytes,
+                Effect::Grow(size_bytes) if !change.is_dormant => {
+                    self.size_bytes = self.size_bytes.max(size_bytes);
+                }
+                _ => {}
             }
-            Body::Mark(name) => self.mark = Some((*name).into()),
-            other => self.live.observe(
-                other,
-                |context| Arc::new(context.clone()),
-                |stack| Arc::new(stack.clone()),
-            ),
         }
     }
 
-    fn start(&mut self, number: u64, start: &Start<'_>, short_bytes: Option<u64>) {
+    fn start(&mut self, number: u64, start: &Start<'_>, short_bytes: Option<u64>, live: &Live) {
         let footprint = Footprint::of(&start.op);
         let moved = footprint.moved(short_bytes.map_or(Outcome::Done, Outcome::Short));
         let extents: Vec<Extent> = moved.filter(|extent| !extent.is_empty()).collect();
@@ -141,7 +162,7 @@ impl Timeline {
             (_, Some((first, last))) => Extent::between(first.offset_bytes, last.end_bytes()),
             (_, None) => return,
         };
-        let (origin, stack) = (self.live.context_of(start), self.live.stack_of(start));
+        let (origin, stack) = (live.context_of(start), live.stack_of(start));
         let change = |effect, is_dormant| PendingChange {
             id: start.id,
             op: start.op.kind(),

@@ -22,6 +22,7 @@ fn stale_json(stale: &StaleBlocks) -> Value {
         "offset": stale.extent.offset_bytes,
         "length": stale.extent.length_bytes,
         "id": stale.id,
+        "device": stale.device,
         "event": stale.event_number,
         "time_ns": stale.time_ns,
         "op": stale.op.name(),
@@ -66,6 +67,7 @@ impl Summary {
         let mismatches = self.first_mismatches.iter().map(|read| {
             json!({
                 "id": read.id,
+                "device": read.device,
                 "event": read.event_number,
                 "offset": read.extent.offset_bytes,
                 "length": read.extent.length_bytes,
@@ -73,7 +75,7 @@ impl Summary {
             })
         });
         let failures = self.failures.iter().map(|failure| json!({
-        "id": failure.id, "event": failure.event_number, "error": failure.errno.get(), "message": failure.to_string(),
+        "id": failure.id, "device": failure.device, "event": failure.event_number, "error": failure.errno.get(), "message": failure.to_string(),
     }));
         json!({
             "requests": self.requests,

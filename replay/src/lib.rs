@@ -20,6 +20,7 @@
 //! ```
 
 mod backends;
+mod combine;
 mod engine;
 pub mod fuzz;
 mod generate;
@@ -38,6 +39,7 @@ mod verify;
 pub use backends::faulty::{Faulty, Rule};
 #[cfg(feature = "redb")]
 pub use backends::redb::RedbBackend;
+pub use combine::{Combine, Combined};
 pub use engine::control::{Control, Progress};
 pub use engine::run::Run;
 pub use generate::{Generator, Offsets, Recipe};
@@ -51,4 +53,4 @@ pub use shrink::{Shrinker, Shrunk};
 pub use summary::{Failure, OpSummary, Percentiles, Summary};
 pub use target::Target;
 pub use verify::baseline::Baseline;
-pub use verify::{StaleBlocks, Verification, verify};
+pub use verify::{StaleBlocks, Verification, verify, verify_devices};

@@ -46,6 +46,8 @@ pub struct Failure {
     pub id: u64,
     /// The number of its start event.
     pub event_number: u64,
+    /// Its disk, if the log names that.
+    pub device: Option<String>,
     /// How it failed.
     pub errno: Errno,
     pub(crate) message: String,
@@ -53,6 +55,7 @@ pub struct Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.device.iter().try_for_each(|name| write!(f, "disk {name}: "))?;
         f.write_str(&self.message)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use iolog::state::{Footprint, OpenRanges, OpenRequest, Outcome, SizeTracker};
+use iolog::state::{Footprint, OpenRanges, OpenRequest, Outcome, PerDevice, SizeTracker};
 use iolog::{
     Body, Complete, Content, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing,
     Payload, Promise, Result, Source, Start, Window,
@@ -88,20 +88,46 @@ impl InFlight {
 }
 
 #[derive(Default)]
-pub(crate) struct Linter {
-    ordering: Ordering,
+struct Disk {
     tells_durability: bool,
+    in_flight: InFlight,
+    contents: Contents,
+    size: SizeTracker,
+    durability: Durability,
+    unflushed: Unflushed,
+}
+
+impl Disk {
+    fn new(header: &Header) -> Self {
+        let (size, durability) = (SizeTracker::new(header), Durability::forgetful(false));
+        let mut disk = Self {
+            tells_durability: tells_durability(header),
+            size,
+            durability,
+            ..Self::default()
+        };
+        if header.cut {
+            disk.contents.forget(0);
+        }
+        disk
+    }
+}
+
+pub(crate) struct Linter {
+    disks: PerDevice<Disk>,
+    checks: Checks,
+}
+
+/// What all disks have in common.
+#[derive(Default)]
+struct Checks {
+    ordering: Ordering,
     /// Whether reads can carry anything to judge.
     judging: bool,
     block_bytes: u64,
     /// How finely data is fingerprinted: as finely as reads can be compared.
     unit_bytes: u64,
     attribution: Attribution,
-    in_flight: InFlight,
-    contents: Contents,
-    size: SizeTracker,
-    durability: Durability,
-    unflushed: Unflushed,
     findings: Findings,
     /// The stale reads and the judged bytes as of the last gap.
     before_gap: (u64, u64),
@@ -111,56 +137,81 @@ pub(crate) struct Linter {
 impl Linter {
     pub(crate) fn new(header: &Header, max_each: usize) -> Self {
         let block_bytes = header.digest_block.size_bytes();
-        let (mut contents, has_data) = (Contents::default(), header.read_payload == Payload::Data);
-        if header.cut {
-            contents.forget(0);
-        }
-        Self {
+        let checks = Checks {
             ordering: header.ordering,
-            tells_durability: tells_durability(header),
             judging: header.read_payload != Payload::None,
             block_bytes,
-            unit_bytes: if has_data { SECTOR_BYTES } else { block_bytes },
-            contents,
-            size: SizeTracker::new(header),
-            durability: Durability::forgetful(false),
+            unit_bytes: if header.read_payload == Payload::Data {
+                SECTOR_BYTES
+            } else {
+                block_bytes
+            },
             findings: Findings::new(max_each),
-            ..Self::default()
-        }
+            ..Checks::default()
+        };
+        Self { disks: PerDevice::new(header, Disk::new), checks }
     }
 
     pub(crate) fn observe(&mut self, event: &Event<'_>, inside: bool) -> Result<()> {
-        match &event.body {
-            Body::Start(start) if self.ordering == Ordering::StartsOnly => {
+        let (checks, number) = (&mut self.checks, event.number);
+        match (&event.body, self.disks.observe(event)) {
+            (Body::Start(start), _) if checks.ordering == Ordering::StartsOnly => {
                 if inside && start.op.kind() == OpKind::Read {
-                    self.count_read(start.op.length_bytes(), 0);
+                    checks.count_read(start.op.length_bytes(), 0);
                 }
             }
-            Body::Start(start) => self.start(event, start, inside)?,
-            Body::Complete(complete) => self.complete(event, complete, inside),
-            // Any open request may have ended in it, and any change may have been flushed.
-            Body::Gap(_) => {
-                self.lint.gaps += u64::from(inside);
-                (self.in_flight, self.unflushed) = Default::default();
-                self.contents.forget(event.number);
-                self.before_gap = (self.findings.count(STALE), self.lint.judged_bytes);
+            (Body::Start(start), Some(disk)) => {
+                checks.start(disk, event, start, inside)?;
+                disk.size.observe(event);
             }
-            _ => self.attribution.observe(event),
+            (Body::Complete(complete), Some(disk)) => {
+                checks.complete(disk, event, complete, inside);
+                disk.size.observe(event);
+            }
+            (Body::Complete(complete), None) => {
+                checks.complete_unseen(self.disks.iter_mut(), event, complete, inside)
+            }
+            // Any open request may have ended in it, and any change may have been flushed.
+            (Body::Gap(_), _) => {
+                checks.lint.gaps += u64::from(inside);
+                checks.before_gap = (checks.findings.count(STALE), checks.lint.judged_bytes);
+                self.disks.gap(move |disk| {
+                    (disk.in_flight, disk.unflushed) = Default::default();
+                    disk.contents.forget(number);
+                });
+            }
+            _ => checks.attribution.observe(event),
         }
-        self.size.observe(event);
         Ok(())
     }
 
-    fn start(&mut self, event: &Event<'_>, start: &Start<'_>, inside: bool) -> Result<()> {
+    pub(crate) fn finish(mut self, source: &dyn Source) -> Lint {
+        let mut tells_durability = true;
+        for (_, disk) in self.disks.into_named() {
+            tells_durability &= disk.tells_durability;
+            self.checks.wind_up(disk);
+        }
+        self.checks.finish(source, tells_durability)
+    }
+}
+
+impl Checks {
+    fn start(
+        &mut self,
+        disk: &mut Disk,
+        event: &Event<'_>,
+        start: &Start<'_>,
+        inside: bool,
+    ) -> Result<()> {
         let (request, kind) = (self.attribution.request(event, start), start.op.kind());
         let (footprint, mut kept, mut dropped) = (Footprint::of(&start.op), None, None);
         match start.op {
             Op::Resize { size_bytes } => {
-                let old_bytes = self.size.size_bytes().filter(|&old| size_bytes < old);
+                let old_bytes = disk.size.size_bytes().filter(|&old| size_bytes < old);
                 dropped =
                     Some(old_bytes.map_or(RESIZE_PLACE, |old| Extent::between(size_bytes, old)));
             }
-            Op::Flush => self.unflushed.flush_starts(&request),
+            Op::Flush => disk.unflushed.flush_starts(&request),
             Op::Write(extent) => {
                 let bytes = Bytes { extent, unit_bytes: self.block_bytes, content: start.content };
                 kept = Kept::of(bytes, self.unit_bytes);
@@ -168,27 +219,27 @@ impl Linter {
             _ => {}
         }
         let data = match start.content {
-            Content::Data(data) if self.in_flight.held_bytes + data.len() <= MAX_HELD_BYTES => data,
+            Content::Data(data) if disk.in_flight.held_bytes + data.len() <= MAX_HELD_BYTES => data,
             _ => &[],
         };
-        self.in_flight.held_bytes += data.len();
+        disk.in_flight.held_bytes += data.len();
         let followed =
-            self.judging.then(|| self.contents.start(event.number, &start.op, &footprint));
+            self.judging.then(|| disk.contents.start(event.number, &start.op, &footprint));
         let known = Rc::new(KnownBytes { request, kept });
         let open = Open { known, inside, followed, footprint, dropped, data: data.to_vec() };
         if inside && kind != OpKind::Resize {
-            self.find_races(&open);
+            self.find_races(disk, &open);
         }
-        if let Some(ranges) = self.in_flight.ranges(kind) {
+        if let Some(ranges) = disk.in_flight.ranges(kind) {
             open.footprint.extents().iter().for_each(|&extent| ranges.insert(start.id, extent));
         }
-        self.in_flight.open.start(start.id, open).map(drop)
+        disk.in_flight.open.start(start.id, open).map(drop)
     }
 
-    fn find_races(&mut self, open: &Open) {
+    fn find_races(&mut self, disk: &Disk, open: &Open) {
         let (request, mut partners, mut crowded) = (&open.known.request, Vec::new(), false);
-        let reads = Some(&self.in_flight.reads).filter(|_| request.op != OpKind::Read);
-        for ranges in reads.into_iter().chain([&self.in_flight.changes]) {
+        let reads = Some(&disk.in_flight.reads).filter(|_| request.op != OpKind::Read);
+        for ranges in reads.into_iter().chain([&disk.in_flight.changes]) {
             for &extent in open.footprint.extents() {
                 let mut found = ranges.overlapping(extent);
                 partners.extend(found.by_ref().take(MAX_PARTNERS));
@@ -199,7 +250,7 @@ impl Linter {
         partners.sort_unstable();
         partners.dedup_by_key(|partner| partner.0);
         for (id, shared) in partners {
-            let Some(other) = self.in_flight.open.get(id) else { continue };
+            let Some(other) = disk.in_flight.open.get(id) else { continue };
             let earlier = &other.known.request;
             let (sort, ending) = if [earlier.op, request.op].contains(&OpKind::Read) {
                 ((Severity::Warning, FindingKind::ReadRace), "the read may get old or new data")
@@ -214,20 +265,29 @@ impl Linter {
         }
     }
 
-    fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
-        let promise = self.durability.observe(event);
-        self.unflushed.settle(&self.durability, complete.id);
-        let Some(open) = self.in_flight.open.complete(complete.id) else {
-            return self.complete_unseen(event, complete, inside);
+    fn complete(
+        &mut self,
+        disk: &mut Disk,
+        event: &Event<'_>,
+        complete: &Complete<'_>,
+        inside: bool,
+    ) {
+        let promise = disk.durability.observe(event);
+        disk.unflushed.settle(&disk.durability, complete.id);
+        let Some(open) = disk.in_flight.open.complete(complete.id) else {
+            return self.complete_unseen(std::iter::once(disk), event, complete, inside);
         };
         let request = &open.known.request;
-        self.in_flight.held_bytes -= open.data.len();
-        if let Some(ranges) = self.in_flight.ranges(request.op) {
+        disk.in_flight.held_bytes -= open.data.len();
+        if let Some(ranges) = disk.in_flight.ranges(request.op) {
             open.footprint.extents().iter().for_each(|&at| ranges.remove(request.id, at));
         }
         let (outcome, moved) =
             (Outcome::of(complete), open.dropped.or(complete.extent()).unwrap_or_default());
-        if let (Err(errno), true) = (complete.status, inside) {
+        if outcome == Outcome::Unfinished && inside {
+            let sort = (Severity::Warning, FindingKind::Unfinished);
+            self.findings.add(sort, &[request], None, || format!("{request} was abandoned"));
+        } else if let (Err(errno), true) = (complete.status, inside) {
             let sort = (Severity::Warning, FindingKind::Failed);
             self.findings.add(sort, &[request], None, || format!("{request} failed: {errno}"));
         } else if request.op == OpKind::Read && complete.status.is_ok() {
@@ -236,25 +296,31 @@ impl Linter {
             if let Some(followed) = open.followed.as_ref().filter(|_| content != Content::None) {
                 let found = Bytes { extent: moved, unit_bytes, content };
                 judged_bytes =
-                    self.contents.judge(request, followed, found, self.unit_bytes, &mut conflicts);
+                    disk.contents.judge(request, followed, found, self.unit_bytes, &mut conflicts);
             }
             if inside {
                 self.count_read(moved.length_bytes, judged_bytes);
-                stale::report(request, conflicts, &self.contents, &mut self.findings);
+                stale::report(request, conflicts, &disk.contents, &mut self.findings);
             }
         }
         if let Some(followed) = &open.followed {
-            self.contents.complete(followed, event.number, outcome, &open.footprint, &open.known);
+            disk.contents.complete(followed, event.number, outcome, &open.footprint, &open.known);
         }
         let Some(promise) = promise.filter(|&promise| promise != Promise::Never) else { return };
-        open.footprint.moved(outcome).for_each(|extent| self.unflushed.rewrite(extent));
-        if promise != Promise::Kept && inside && self.tells_durability && !moved.is_empty() {
-            self.unflushed.add(request, moved, promise, self.findings.max_each);
+        open.footprint.moved(outcome).for_each(|extent| disk.unflushed.rewrite(extent));
+        if promise != Promise::Kept && inside && disk.tells_durability && !moved.is_empty() {
+            disk.unflushed.add(request, moved, promise, self.findings.max_each);
         }
     }
 
     /// A request from before a gap or a cut has been in flight all this time.
-    fn complete_unseen(&mut self, event: &Event<'_>, complete: &Complete<'_>, inside: bool) {
+    fn complete_unseen<'a>(
+        &mut self,
+        disks: impl Iterator<Item = &'a mut Disk>,
+        event: &Event<'_>,
+        complete: &Complete<'_>,
+        inside: bool,
+    ) {
         if let Err(errno) = complete.status
             && inside
         {
@@ -272,7 +338,9 @@ impl Linter {
             None if complete.content.form() != Payload::None => {}
             // It may have changed any byte at any moment since, so no verdict since then stands.
             _ => {
-                self.contents.spoil(event.number, complete.extent().unwrap_or(Extent::ALL));
+                disks.for_each(|disk| {
+                    disk.contents.spoil(event.number, complete.extent().unwrap_or(Extent::ALL))
+                });
                 self.findings.retract(STALE, self.before_gap.0);
                 let doubted_bytes = self.lint.judged_bytes - self.before_gap.1;
                 self.lint.judged_bytes = self.before_gap.1;
@@ -287,21 +355,24 @@ impl Linter {
         lint.unjudged_bytes = lint.unjudged_bytes.saturating_add(length_bytes - judged_bytes);
     }
 
-    pub(crate) fn finish(mut self, source: &dyn Source) -> Lint {
-        use FindingKind::*;
-        let mut open: Vec<_> = self.in_flight.open.drain().map(|open| open.1).collect();
+    fn wind_up(&mut self, mut disk: Disk) {
+        let mut open: Vec<_> = disk.in_flight.open.drain().map(|open| open.1).collect();
         open.sort_unstable_by_key(|open| open.known.request.event);
         for request in open.iter().filter(|open| open.inside).map(|open| &open.known.request) {
-            let sort = (Severity::Warning, Unfinished);
+            let sort = (Severity::Warning, FindingKind::Unfinished);
             self.findings.add(sort, &[request], None, || format!("{request} has no completion"));
         }
-        self.unflushed.report(&mut self.findings);
+        disk.unflushed.report(&mut self.findings);
+    }
+
+    fn finish(self, source: &dyn Source, tells_durability: bool) -> Lint {
+        use FindingKind::*;
         let (counts, findings) = self.findings.finish();
         let total = |severity| {
             counts.iter().filter(|sort| sort.severity == severity).map(|sort| sort.count).sum()
         };
         let mut unknown = match self.ordering {
-            Ordering::Paired if !self.tells_durability => vec![FlushMissesWrite, NeverFlushed],
+            Ordering::Paired if !tells_durability => vec![FlushMissesWrite, NeverFlushed],
             Ordering::Paired => Vec::new(),
             Ordering::Serial => vec![WriteRace, ReadRace, FlushMissesWrite],
             _ => vec![WriteRace, ReadRace, FlushMissesWrite, NeverFlushed, Unfinished, Failed],

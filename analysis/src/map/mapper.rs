@@ -8,7 +8,7 @@ use iolog::{
 
 use super::layers::{Layer, Layers};
 use super::{DiskMap, Run, State};
-use crate::walk::{tells_durability, walk};
+use crate::walk::{tells_durability, walk_one_disk};
 
 struct Open {
     event: u64,
@@ -197,7 +197,7 @@ impl DiskMap {
     pub fn of(source: &mut dyn Source, window: Window) -> Result<Self> {
         source.skip_payloads();
         let mut mapper = Mapper::new(source.header());
-        walk(source, window, |event, inside| mapper.observe(event, inside))?;
+        walk_one_disk(source, window, |event, inside| mapper.observe(event, inside))?;
         let mut map = mapper.finish()?;
         map.complete &= source.end() != Some(iolog::End::CutOff);
         Ok(map)

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use self::timeline::Timeline;
 use crate::lint::Linter;
 use crate::stats::Counter;
-use crate::walk::walk;
+use crate::walk::walk_one_disk;
 
 // These bound the page's size, whatever the log holds.
 const FINDINGS_EACH: usize = 3;
@@ -34,7 +34,7 @@ impl Report {
         // The one by event number is for a log in which no request turns out to have a time.
         let (mut by_time, mut by_event) = (Timeline::new(), Timeline::new());
         let (mut marks, mut mark_count, mut untimed) = (Vec::new(), 0u64, 0u64);
-        walk(source, window, |event, inside| {
+        walk_one_disk(source, window, |event, inside| {
             counter.observe(event, inside)?;
             match (event.body, event.time_ns) {
                 _ if !inside => {}

@@ -1,4 +1,4 @@
-//! Sorts requests by queue, process, mark or code.
+//! Sorts requests by disk, queue, process, mark or code.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,10 +27,12 @@ iolog::named! {
         Site = "site",
         /// The site and all its callers.
         Stack = "stack",
+/// Their disk.
+Device = "device",
     }
 }
 
-/// The requests of one queue, process, mark, site or stack.
+/// The requests of one disk, queue, process, mark, site or stack.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Group {
@@ -49,7 +51,7 @@ pub(super) struct Groups {
     by: GroupBy,
     indices: HashMap<Option<String>, usize>,
     /// The last request and its group, which the next one usually shares.
-    last: Option<(Request, usize)>,
+    last: Option<(Request, u32, usize)>,
     pub(super) all: Vec<(Option<String>, Tally, Span)>,
 }
 
@@ -58,8 +60,9 @@ impl Groups {
         Self { by, indices: HashMap::new(), last: None, all: Vec::new() }
     }
 
-    pub(super) fn index_of(&mut self, request: &Request) -> usize {
-        let known = self.last.as_ref().filter(|(last, _)| match self.by {
+    pub(super) fn index_of(&mut self, request: &Request, device: u32) -> usize {
+        let known = self.last.as_ref().filter(|(last, last_device, _)| match self.by {
+            GroupBy::Device => *last_device == device,
             GroupBy::Queue => last.queue == request.queue,
             GroupBy::Process => last.origin == request.origin,
             GroupBy::Mark => last.mark == request.mark,
@@ -67,10 +70,12 @@ impl Groups {
                 last.stack.as_ref().map(Arc::as_ptr) == request.stack.as_ref().map(Arc::as_ptr)
             }
         });
-        if let Some(&(_, index)) = known {
+        if let Some(&(.., index)) = known {
             return index;
         }
         let name = match self.by {
+            // By number until the end, since the first disk can be named late.
+            GroupBy::Device => Some(device.to_string()),
             GroupBy::Queue => Some(request.queue.to_string()),
             GroupBy::Process => request.origin.as_ref().map(ToString::to_string),
             GroupBy::Mark => request.mark.as_deref().map(str::to_owned),
@@ -82,7 +87,7 @@ impl Groups {
             }),
         };
         let index = self.indices.get(&name).copied().unwrap_or_else(|| self.add(name));
-        self.last = Some((request.clone(), index));
+        self.last = Some((request.clone(), device, index));
         index
     }
 
@@ -97,9 +102,15 @@ impl Groups {
         index.min(MAX_GROUPS)
     }
 
-    pub(super) fn finish(self, completes: bool) -> Vec<Group> {
-        let group = |(name, tally, span): (_, Tally, Span)| Group {
-            name,
+    pub(super) fn finish(self, completes: bool, device_names: &[String]) -> Vec<Group> {
+        let device_name = |number: &String| {
+            device_names.get(number.parse::<usize>().ok()?).filter(|_| self.by == GroupBy::Device)
+        };
+        let group = |(name, tally, span): (Option<String>, Tally, Span)| Group {
+            name: name
+                .as_ref()
+                .and_then(device_name)
+                .map_or(name, |own| (!own.is_empty()).then(|| own.clone())),
             duration_ns: span.duration_ns(),
             requests: tally.summary(span.duration_ns(), completes),
             latency_ns: Distribution::of(&tally.latencies()),

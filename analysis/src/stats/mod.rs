@@ -8,6 +8,7 @@ mod tally;
 
 use std::collections::BTreeMap;
 
+use iolog::state::{Outcome, PerDevice};
 use iolog::{
     Body, Complete, Errno, Event, Header, Op, OpKind, Ordering, Pairing, Result, Source, Start,
     Window,
@@ -77,7 +78,7 @@ pub struct Stats {
     pub mean_in_flight: Option<f64>,
     /// The bytes touched.
     pub working_set: WorkingSet,
-    /// From one flush's start to the next's.
+    /// From one flush's start to the next's on the same disk.
     pub flush_interval_ns: Option<Distribution>,
     /// The ten slowest requests, slowest first.
     pub slowest: Vec<Slow>,
@@ -93,6 +94,13 @@ impl Stats {
         walk(source, window, |event, inside| counter.observe(event, inside))?;
         counter.finish()
     }
+}
+
+#[derive(Default)]
+struct Disk {
+    read: Coverage,
+    written: Coverage,
+    last_flush_ns: Option<u64>,
 }
 
 #[derive(Default)]
@@ -112,9 +120,7 @@ pub(crate) struct Counter {
     pub(crate) depth: u64,
     last_gap_event: u64,
     depths: Histogram,
-    read: Coverage,
-    written: Coverage,
-    last_flush_ns: Option<u64>,
+    disks: PerDevice<Disk>,
     flush_intervals: Histogram,
     slowest: Vec<Slow>,
 }
@@ -140,9 +146,13 @@ impl Counter {
             Body::Complete(complete) => self.complete(event, complete),
             Body::Gap(_) => {
                 self.gaps += u64::from(inside);
-                (self.depth, self.last_gap_event, self.last_flush_ns) = (0, event.number, None);
+                (self.depth, self.last_gap_event) = (0, event.number);
+                self.disks.gap(|disk| disk.last_flush_ns = None);
             }
-            _ => self.attribution.observe(event),
+            _ => {
+                self.disks.observe(event);
+                self.attribution.observe(event)
+            }
         }
         Ok(())
     }
@@ -150,11 +160,12 @@ impl Counter {
     #[inline]
     fn start(&mut self, event: &Event<'_>, start: &Start<'_>) -> Result<()> {
         self.tally.start(start);
+        let disk = self.disks.get(start.flags.device);
         match start.op {
-            Op::Read(extent) => self.read.add(extent)?,
-            Op::Write(extent) => self.written.add(extent)?,
+            Op::Read(extent) => disk.read.add(extent)?,
+            Op::Write(extent) => disk.written.add(extent)?,
             Op::Flush => {
-                let last_ns = std::mem::replace(&mut self.last_flush_ns, event.time_ns);
+                let last_ns = std::mem::replace(&mut disk.last_flush_ns, event.time_ns);
                 if let Some(ns) = last_ns.and_then(|last_ns| event.time_ns?.checked_sub(last_ns)) {
                     self.flush_intervals.add(ns);
                 }
@@ -163,7 +174,7 @@ impl Counter {
         }
         let request = self.attribution.request(event, start);
         let group = self.groups.as_mut().map_or(0, |groups| {
-            let index = groups.index_of(&request);
+            let index = groups.index_of(&request, start.flags.device);
             let (_, tally, span) = &mut groups.all[index];
             tally.start(start);
             span.add(event.time_ns);
@@ -183,6 +194,9 @@ impl Counter {
         let Some(started) = &complete.start else { return };
         self.depth = self.depth.saturating_sub((started.number >= self.last_gap_event).into());
         let Some((request, group)) = self.open.complete(complete.id) else { return };
+        if Outcome::of(complete) == Outcome::Unfinished {
+            return;
+        }
         self.completed += 1;
         if let Err(errno) = complete.status {
             *self.errors.entry(errno).or_default() += 1;
@@ -208,7 +222,13 @@ impl Counter {
             (self.ordering != Ordering::StartsOnly, self.span.duration_ns());
         let requests = self.tally.summary(duration_ns, completes);
         let started: u64 = OpKind::ALL.iter().map(|&kind| requests[kind].count).sum();
-        let [read_bytes, written_bytes, total_bytes] = self.read.sizes_bytes(self.written)?;
+        let (mut sizes_bytes, device_names) = ([0u64; 3], self.disks.names());
+        for (_, disk) in self.disks.into_named() {
+            let own = disk.read.sizes_bytes(disk.written)?;
+            sizes_bytes =
+                std::array::from_fn(|index| sizes_bytes[index].saturating_add(own[index]));
+        }
+        let [read_bytes, written_bytes, total_bytes] = sizes_bytes;
         let all_written_bytes = Some(requests[OpKind::Write].bytes).filter(|&bytes| bytes > 0);
         let latencies = self.tally.latencies();
         let latency_ns = Distribution::of(&latencies);
@@ -234,7 +254,10 @@ impl Counter {
             },
             flush_interval_ns: Distribution::of(&self.flush_intervals),
             slowest: self.slowest,
-            groups: self.groups.map(|groups| groups.finish(completes)).unwrap_or_default(),
+            groups: self
+                .groups
+                .map(|groups| groups.finish(completes, &device_names))
+                .unwrap_or_default(),
             requests,
         })
     }

@@ -1,5 +1,6 @@
 //! The figures for each operation, of a whole log or of one group.
 
+use std::collections::HashMap;
 use std::ops::Index;
 
 use iolog::{OpKind, Start};
@@ -26,7 +27,7 @@ pub struct Operation {
     pub latency_ns: Option<Distribution>,
     /// Their lengths.
     pub size_bytes: Option<Distribution>,
-    /// How many began where the one before ended.
+    /// How many began where the one before on their disk ended.
     pub sequential: u64,
     /// How many have offsets and lengths that are multiples of 512.
     pub aligned_512: u64,
@@ -59,6 +60,9 @@ struct Counts {
     latencies: Histogram,
     sizes: Histogram,
     last_end_bytes: Option<u64>,
+    last_device: u32,
+    /// Where the last request ended on each of the other disks.
+    other_ends: HashMap<u32, u64>,
     sequential: u64,
     aligned: [u64; 2],
 }
@@ -82,6 +86,11 @@ impl Tally {
         counts.count += 1;
         let (Some(first), Some(last)) = (extents.first(), extents.last()) else { return };
         counts.sizes.add(start.op.length_bytes());
+        if counts.last_device != start.flags.device {
+            let earlier = std::mem::replace(&mut counts.last_device, start.flags.device);
+            counts.other_ends.extend(counts.last_end_bytes.map(|end_bytes| (earlier, end_bytes)));
+            counts.last_end_bytes = counts.other_ends.get(&start.flags.device).copied();
+        }
         counts.sequential += u64::from(counts.last_end_bytes == Some(first.offset_bytes));
         counts.last_end_bytes = Some(last.end_bytes());
         let bits = extents.iter().fold(0, |bits, at| bits | at.offset_bytes | at.length_bytes);

@@ -147,6 +147,7 @@ impl<D: Disk> Faulty<D> {
         source.skip_payloads();
         let has_completions = source.header().ordering != iolog::Ordering::StartsOnly;
         while let Some(event) = source.next_event()? {
+            iolog::state::require_one_disk(&event)?;
             match event.body {
                 Body::Start(start) if has_completions => {
                     let faults = plan.recorded.entry(key(&start.op)).or_default();

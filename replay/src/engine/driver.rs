@@ -19,38 +19,43 @@ pub(crate) enum Driver {
 impl Driver {
     pub(crate) fn choose(
         options: &Options,
-        target: &Target<'_>,
+        targets: &[Target<'_>],
         has_schedule: bool,
     ) -> Result<Self> {
         let (depth, threads) = (options.depth, |count| Self::Threads { count, share: 1 });
+        let is_in_memory = targets.iter().all(Target::is_in_memory);
         match options.engine {
             Engine::Sync => Ok(threads(1)),
             Engine::Threads => Ok(threads(depth)),
-            Engine::IoUring => Self::uring(target, depth),
+            Engine::IoUring => Self::uring(targets, depth),
             Engine::Auto if depth == 1 => Ok(threads(1)),
             // No call waits here, so a hand-over to another thread would cost more than the call.
-            Engine::Auto if target.is_in_memory() && (has_schedule || options.is_closed_loop()) => {
+            Engine::Auto if is_in_memory && (has_schedule || options.is_closed_loop()) => {
                 Ok(threads(1))
             }
             // And so would a visit to the scheduler for each call.
-            Engine::Auto if target.is_in_memory() => {
+            Engine::Auto if is_in_memory => {
                 let count =
                     std::thread::available_parallelism().map_or(1, usize::from).min(depth).min(4);
                 Ok(Self::Threads { count, share: depth / count })
             }
             // Without direct I/O, the kernel hands most of io_uring's writes to threads of its own.
-            Engine::Auto if target.is_direct() => Self::uring(target, depth).or(Ok(threads(depth))),
+            Engine::Auto if targets.iter().all(Target::is_direct) => {
+                Self::uring(targets, depth).or(Ok(threads(depth)))
+            }
             Engine::Auto => Ok(threads(depth)),
         }
     }
 
     #[cfg(target_os = "linux")]
-    fn uring(target: &Target<'_>, depth: usize) -> Result<Self> {
-        let file = target.file.ok_or_else(|| {
+    fn uring(targets: &[Target<'_>], depth: usize) -> Result<Self> {
+        let files: Option<Vec<_>> =
+            targets.iter().map(|target| Some(target.file?.file())).collect();
+        let files = files.ok_or_else(|| {
             Error::refused("io_uring reaches only raw files and block devices")
                 .with_hint(Hint::Threads)
         })?;
-        let ring = uring::Ring::new(file.file(), depth);
+        let ring = uring::Ring::new(&files, depth);
         let refuse = |error| {
             Error::refused(format_args!("io_uring is not available here ({error})"))
                 .with_hint(Hint::Threads)
@@ -59,7 +64,7 @@ impl Driver {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn uring(_: &Target<'_>, _: usize) -> Result<Self> {
+    fn uring(_: &[Target<'_>], _: usize) -> Result<Self> {
         Err(Error::refused("io_uring needs Linux").with_hint(Hint::Threads))
     }
 

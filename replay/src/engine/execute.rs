@@ -4,16 +4,18 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
-use iolog::{Completion, Disk, Errno, Logger, Request, Token};
+use iolog::{Completion, Errno, Logger, Request, Token};
 
-use crate::Fill;
 use crate::request::buffer::{Buffer, Pool, make_up};
 use crate::request::expected::Verdict;
 use crate::request::job::{Action, Job};
+use crate::{Fill, Target};
 
 pub(crate) struct Executor<'a> {
-    pub(crate) disk: &'a dyn Disk,
-    pub(crate) logger: Option<&'a Logger>,
+    /// By device id.
+    pub(crate) targets: &'a [Target<'a>],
+    /// The same, or none at all.
+    pub(crate) loggers: Vec<Logger>,
     pub(crate) fill: Fill,
     pub(crate) alignment: usize,
     pub(crate) zero_discards: bool,
@@ -62,7 +64,7 @@ impl Executor<'_> {
             }
             _ => {}
         }
-        let token = self.logger.map(|logger| {
+        let token = self.loggers.get(job.device()).map(|logger| {
             let request = match &job.action {
                 Action::Write(extent, data) => {
                     Request::write(extent.offset_bytes, write_data(data, scratch))
@@ -78,7 +80,7 @@ impl Executor<'_> {
     /// A disk that panics has failed the request; the other threads must not be left waiting.
     #[inline]
     pub(crate) fn call(&self, job: &Job, scratch: &mut Buffer) -> io::Result<()> {
-        let (disk, flags) = (self.disk, job.logged.flags);
+        let (disk, flags) = (self.targets[job.device()].disk, job.logged.flags);
         let call = AssertUnwindSafe(|| match &job.action {
             Action::Read(extent, _) => {
                 disk.read_at(extent.offset_bytes, scratch.bytes_mut(), flags)
@@ -113,7 +115,7 @@ impl Executor<'_> {
             (Action::Read(_, expected), Ok(())) => Some((scratch.bytes(), expected)),
             _ => None,
         };
-        if let Some((logger, token)) = self.logger.zip(begun.token) {
+        if let Some((logger, token)) = self.loggers.first().zip(begun.token) {
             let status = Completion::new(result.as_ref().copied().map_err(Errno::from));
             logger.complete_with(token, read.map_or(status, |(bytes, _)| Completion::read(bytes)));
         }

@@ -28,7 +28,7 @@ pub(crate) fn prefill(
             ranges.insert(part, ());
         }
     }
-    control.prefill_bytes.store(ranges.iter().map(|range| range.0.length_bytes).sum(), Relaxed);
+    control.prefill_bytes.fetch_add(ranges.iter().map(|range| range.0.length_bytes).sum(), Relaxed);
     let mut buffer = Buffer::default();
     for piece in ranges
         .iter()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use iolog::{Logger, OpKind, Result};
+use iolog::{Device, Error, Logger, OpKind, Result, Warning};
 
 use super::driver::Driver;
 use super::execute::Executor;
@@ -18,8 +18,9 @@ use crate::{Control, Fill, Replay, Summary, Target};
 #[must_use]
 pub struct Run<'a> {
     replay: Replay,
-    target: Target<'a>,
-    growth: Growth,
+    /// By device id, as are the next.
+    targets: Vec<Target<'a>>,
+    growths: Vec<Growth>,
     driver: Driver,
     control: Arc<Control>,
     logger: Option<Logger>,
@@ -27,20 +28,36 @@ pub struct Run<'a> {
 
 impl Replay {
     /// Accepts a target, or refuses it with the reason. Nothing is written yet.
-    pub fn onto(mut self, target: Target<'_>) -> Result<Run<'_>> {
-        let growth = self.accept(&target)?;
-        Run::new(self, target, growth)
+    pub fn onto(self, target: Target<'_>) -> Result<Run<'_>> {
+        self.onto_devices([("", target)])
+    }
+
+    /// The same with a target for each disk of the log, by its name.
+    pub fn onto_devices<'a>(
+        mut self,
+        targets: impl IntoIterator<Item = (impl AsRef<str>, Target<'a>)>,
+    ) -> Result<Run<'a>> {
+        let names = Vec::from_iter(self.survey.disks.iter().map(|disk| disk.name.clone()));
+        let (targets, mut growths) =
+            (iolog::state::match_all_devices(&names, targets)?, Vec::new());
+        for (disk, target) in self.survey.disks.iter().zip(&targets) {
+            let (growth, warning) =
+                self.fit(disk).accept(target).map_err(|error| disk.explain(error, Error::at))?;
+            growths.push(growth);
+            self.warnings.extend(warning.map(|warning| disk.explain(warning, Warning::at)));
+        }
+        Run::new(self, targets, growths)
     }
 }
 
 impl<'a> Run<'a> {
-    fn new(replay: Replay, target: Target<'a>, growth: Growth) -> Result<Self> {
+    fn new(replay: Replay, targets: Vec<Target<'a>>, growths: Vec<Growth>) -> Result<Self> {
         let survey = &replay.survey;
         let schedule = (survey.is_whole && survey.duration_ns > 0)
             .then(|| Duration::from_nanos(survey.duration_ns));
         let control = Arc::new(Control::new(survey.is_whole.then_some(survey.requests), schedule));
-        let driver = Driver::choose(&replay.options, &target, survey.duration_ns > 0)?;
-        Ok(Self { replay, target, growth, driver, control, logger: None })
+        let driver = Driver::choose(&replay.options, &targets, survey.duration_ns > 0)?;
+        Ok(Self { replay, targets, growths, driver, control, logger: None })
     }
 
     /// For watching and stopping it from another thread.
@@ -58,8 +75,8 @@ impl<'a> Run<'a> {
             ("pace", Some(options.pace.to_string())),
             ("engine", Some(self.driver.engine().to_string())),
             ("depth", Some(self.driver.depth().to_string())),
-            ("direct", yes(self.target.is_direct())),
-            ("in_memory", yes(self.target.is_in_memory())),
+            ("direct", yes(self.targets.iter().all(Target::is_direct))),
+            ("in_memory", yes(self.targets.iter().all(Target::is_in_memory))),
             ("prefill", yes(options.prefill)),
             ("fill", options.fill.map(|fill| fill.to_string())),
             ("skip", (!skipped.is_empty()).then(|| skipped.join(","))),
@@ -86,29 +103,50 @@ impl<'a> Run<'a> {
     /// Mismatches, and a request that fails only now, are findings in the summary. An error means
     /// that the log could not be followed; its message says how much had been written.
     pub fn run(self) -> Result<Summary> {
-        let Self { replay, target, growth, driver, control, logger } = self;
-        let (options, geometry) = (&replay.options, target.geometry());
+        let Self { replay, targets, growths, driver, control, logger } = self;
+        let (options, disks) = (&replay.options, &replay.survey.disks);
         let (sender, receiver) = feed::channel();
         // A planner that has gone drops the emitter, and the feed then reports it.
-        let _ = replay.go.send(Emitter::new(sender, geometry, growth, options));
-        if options.prefill {
-            let ranges = &replay.survey.read_ranges;
-            prefill::prefill(target.disk, ranges, geometry, options.remap, &control)?;
+        let _ = replay.go.send(Emitter::new(
+            sender,
+            targets.iter().map(Target::geometry).zip(growths).collect(),
+            options,
+        ));
+        let mut loggers = Vec::new();
+        for (disk, target) in disks.iter().zip(&targets) {
+            if options.prefill {
+                prefill::prefill(
+                    target.disk,
+                    &disk.read_ranges,
+                    target.geometry(),
+                    options.remap,
+                    &control,
+                )?;
+            }
+            let mut device = Device::new(0, &disk.name);
+            device.size_bytes = Some(target.disk.size_bytes());
+            let own = |logger: &Logger| {
+                if disks.len() > 1 { logger.add_device(device) } else { Ok(logger.clone()) }
+            };
+            loggers.extend(logger.as_ref().map(own).transpose()?);
         }
-
         let setting = Setting {
+            disks,
             options,
             first_event: replay.survey.first_event,
             engine: driver.engine(),
             depth: driver.depth(),
-            target,
-            may_have_holes: target.may_have_holes(),
+            targets: &targets,
+            may_have_holes: targets.iter().any(Target::may_have_holes),
         };
         let executor = Executor {
-            disk: target.disk,
-            logger: logger.as_ref(),
+            targets: &targets,
+            loggers,
             fill: options.fill.unwrap_or(Fill::Random),
-            alignment: geometry.alignment_bytes as usize,
+            alignment: targets
+                .iter()
+                .map(|target| target.geometry().alignment_bytes as usize)
+                .fold(1, usize::max),
             zero_discards: options.zero_discards,
             pool: Default::default(),
         };

@@ -30,6 +30,7 @@ struct Constraints {
     span: Extent,
     number: u64,
     completed_at: u64,
+    device: u32,
     queue: u32,
     is_sync: bool,
     memory_bytes: u64,
@@ -42,6 +43,7 @@ impl Constraints {
         span: Extent::new(0, 0),
         number: 0,
         completed_at: u64::MAX,
+        device: 0,
         queue: 0,
         is_sync: false,
         memory_bytes: 0,
@@ -66,6 +68,7 @@ impl Constraints {
             span,
             number: logged.number,
             completed_at: logged.completed_at.get().unwrap_or(u64::MAX),
+            device: logged.flags.device,
             queue: logged.flags.queue,
             is_sync: !logged.flags.asynchronous,
             memory_bytes: if kind == OpKind::Write {
@@ -87,10 +90,11 @@ impl Constraints {
         let either = |kind| self.kind == kind || next.kind == kind;
         let either_changes = self.kind.is_change() || next.kind.is_change();
         let completed_first = self.completed_at < next.number;
-        self.access().conflict(next.access()).is_some()
+        let is_same_disk = self.device == next.device;
+        (is_same_disk && self.access().conflict(next.access()).is_some())
             || (completed_first && (closed_loop || (either_changes && either(OpKind::Flush))))
             || either(OpKind::Resize)
-            || (self.is_sync && self.queue == next.queue)
+            || (self.is_sync && self.queue == next.queue && (is_same_disk || completed_first))
     }
 }
 

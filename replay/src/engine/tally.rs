@@ -7,9 +7,10 @@ use iolog::{OpKind, Warning, WarningKind};
 use iolog_support::Histogram;
 
 use super::execute::Report;
+use crate::plan::survey::DiskSurvey;
 use crate::request::expected::Verdict;
 use crate::request::job::{Action, Job, Note};
-use crate::{Engine, Failure, Hint, Mismatch, Options, Pace, Percentiles, Summary};
+use crate::{Engine, Failure, Hint, Mismatch, Options, Pace, Percentiles, Summary, Target};
 
 const MISMATCHES_KEPT: usize = 100;
 /// When one request in a hundred is this late, the schedule was not kept.
@@ -20,7 +21,8 @@ pub(crate) struct Setting<'a> {
     pub(crate) options: &'a Options,
     pub(crate) engine: Engine,
     pub(crate) depth: usize,
-    pub(crate) target: crate::Target<'a>,
+    pub(crate) targets: &'a [Target<'a>],
+    pub(crate) disks: &'a [DiskSurvey],
     /// As it was before the replay.
     pub(crate) may_have_holes: bool,
     pub(crate) first_event: u64,
@@ -81,6 +83,8 @@ pub(crate) struct Tally {
     skipped_changes: u64,
     extending_writes: u64,
     wrongly_applied: Option<(u64, u64)>,
+    /// The disk of each failure and kept mismatch, by start event.
+    devices: HashMap<u64, usize>,
 }
 
 impl Tally {
@@ -155,7 +159,9 @@ impl Tally {
                         .any(|known| known.event_number == logged.number) => {}
             Err(error) => {
                 let message = format!("{} failed: {error}", job.name());
+                self.devices.insert(logged.number, job.device());
                 self.summary.failures.push(Failure {
+                    device: None,
                     id: logged.id,
                     event_number: logged.number,
                     errno: (&error).into(),
@@ -204,7 +210,9 @@ impl Tally {
             summary.mismatches += u64::from(!std::mem::replace(&mut read.differs, true));
             // Jobs finish in any order, so the earliest are picked out each time.
             let kept = &mut summary.first_mismatches;
+            self.devices.insert(key.0, job.device());
             kept.push(Mismatch {
+                device: None,
                 id: job.logged.id,
                 event_number: key.0,
                 extent,
@@ -212,7 +220,9 @@ impl Tally {
             });
             kept.sort_by_key(|mismatch| (mismatch.event_number, mismatch.extent));
             kept.dedup_by_key(|mismatch| mismatch.event_number);
-            kept.truncate(MISMATCHES_KEPT);
+            for dropped in kept.drain(kept.len().min(MISMATCHES_KEPT)..) {
+                self.devices.remove(&dropped.event_number);
+            }
         }
         if read.left > 0 {
             self.pieces.insert(key, read);
@@ -234,6 +244,12 @@ impl Tally {
                 (recorded.percentiles(), replayed.percentiles());
         }
         summary.failures.sort_by_key(|failure| failure.event_number);
+        let name = |number| {
+            Some(setting.disks[*self.devices.get(&number)?].name.clone())
+                .filter(|name| !name.is_empty())
+        };
+        summary.failures.iter_mut().for_each(|failure| failure.device = name(failure.event_number));
+        summary.first_mismatches.iter_mut().for_each(|read| read.device = name(read.event_number));
         let elapsed =
             epoch.zip(self.last_finish).map(|(epoch, last)| last.saturating_duration_since(epoch));
         summary.elapsed_ns = elapsed.unwrap_or_default().as_nanos() as u64;
@@ -279,7 +295,7 @@ impl Tally {
             counted(options.remap.moves_requests().into(), "the image is not exact and reads were not judged: requests were moved"),
             counted(summary.races, "the recorded disk may have differed: overlapping changes were in flight together, and were applied in start order (races: {})"),
             counted(
-                summary.op(OpKind::Discard).count * u64::from(!setting.target.capabilities.discard_zeroes && !options.zero_discards),
+                summary.op(OpKind::Discard).count * u64::from(setting.targets.iter().any(|target| !target.capabilities.discard_zeroes) && !options.zero_discards),
                 "this target may keep the old bytes where it is told to discard (discards: {})",
             ).map(|warning| warning.with_hint(Hint::ZeroDiscards)),
             counted(self.extending_writes, "writes reached past the recorded size, so the image was grown (times: {})"),
@@ -299,9 +315,9 @@ impl Tally {
             "{zeros} of {reads} reads found zeros, probably in holes that no device had to read"
         );
         let notes = [
-            (is_timed && setting.target.is_in_memory())
+            (is_timed && setting.targets.iter().any(Target::is_in_memory))
                 .then(|| note("latencies are those of memory: the target is on tmpfs")),
-            (is_timed && setting.target.is_cached()).then(|| {
+            (is_timed && setting.targets.iter().any(Target::is_cached)).then(|| {
                 note("latencies are mostly those of the page cache").with_hint(Hint::Direct)
             }),
             (zeros > 0 && setting.may_have_holes && !setting.options.prefill)

@@ -26,8 +26,8 @@ const INPUT_POLL: Duration = Duration::from_micros(200);
 
 pub(crate) struct Ring {
     ring: IoUring,
-    /// Not registered: the kernel would then keep it, and its locks, for a while after our exit.
-    file: File,
+    /// Not registered: the kernel would then keep them, and their locks, for a while after our exit.
+    files: Vec<File>,
     doorbell: OwnedFd,
     depth: usize,
 }
@@ -62,7 +62,7 @@ struct Submissions<'a, 'b> {
 }
 
 impl Ring {
-    pub(super) fn new(file: &File, depth: usize) -> io::Result<Self> {
+    pub(super) fn new(files: &[&File], depth: usize) -> io::Result<Self> {
         // One more for the doorbell, so that the queue can never be full.
         let ring = IoUring::new(depth as u32 + 1)?;
         if !ring.params().is_feature_ext_arg() {
@@ -70,7 +70,8 @@ impl Ring {
         }
 
         let doorbell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let mut ring = Self { ring, file: file.try_clone()?, doorbell, depth };
+        let files = files.iter().map(|file| file.try_clone()).collect::<io::Result<_>>()?;
+        let mut ring = Self { ring, files, doorbell, depth };
         // A container may allow a ring to be made and yet forbid its use.
         ring.arm_doorbell()?;
         ring.ring.submit()?;
@@ -193,7 +194,7 @@ impl Submissions<'_, '_> {
         else {
             return Ok(());
         };
-        let file = Fd(self.ring.file.as_raw_fd());
+        let file = Fd(self.ring.files[job.device()].as_raw_fd());
         let entry = match &job.action {
             Action::Read(extent, _) => {
                 let rest = &mut scratch.bytes_mut()[*done_bytes..];

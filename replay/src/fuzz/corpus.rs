@@ -44,6 +44,7 @@ fn cut_into_seeds(
     while !window.is_closed()
         && let Some(event) = source.next_event()?
     {
+        iolog::state::require_one_disk(&event)?;
         let (Place::Inside, Body::Start(start)) = (window.place(&event)?, event.body) else {
             continue;
         };

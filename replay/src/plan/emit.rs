@@ -1,6 +1,6 @@
 //! Fits planned requests to the target: moves, checks, grows and splits them.
 
-use iolog::{Content, DigestBlock, Error, Extent, OpKind, Result};
+use iolog::{Content, DigestBlock, Error, Extent, Flags, OpKind, Result};
 
 use super::look_ahead::LARGE_BYTES;
 use crate::Options;
@@ -45,8 +45,8 @@ pub(crate) enum Growth {
 
 pub(crate) struct Emitter {
     sender: feed::Sender,
-    geometry: Geometry,
-    growth: Growth,
+    /// By device id.
+    targets: Vec<(Geometry, Growth)>,
     remap: Remap,
     may_fill: bool,
     closed_loop: bool,
@@ -57,12 +57,11 @@ pub(crate) struct Emitter {
 impl Emitter {
     pub(crate) fn new(
         sender: feed::Sender,
-        geometry: Geometry,
-        growth: Growth,
+        targets: Vec<(Geometry, Growth)>,
         options: &Options,
     ) -> Self {
         let (may_fill, closed_loop) = (options.may_fill(), options.is_closed_loop());
-        Self { sender, geometry, growth, remap: options.remap, may_fill, closed_loop, owed_ns: 0 }
+        Self { sender, targets, remap: options.remap, may_fill, closed_loop, owed_ns: 0 }
     }
 
     pub(super) fn note(&mut self, note: Note) -> Result<()> {
@@ -80,13 +79,20 @@ impl Emitter {
     pub(super) fn job(&mut self, mut job: Job, borrowed: Borrowed<'_>) -> Result<()> {
         let recorded = job.action.op().extents().first().copied().unwrap_or_default();
         let (mut end_bytes, mut low_bits) = (0, 0);
+        let device = job.logged.flags.device as usize;
+        let Some(&(Geometry { alignment_bytes, .. }, _)) = self.targets.get(device) else {
+            return Err(Error::refused(format_args!(
+                "{} is for a disk that has no target",
+                job.name()
+            )));
+        };
         for extent in job.action.extents_mut() {
             *extent = if extent.is_empty() { Extent::default() } else { self.remap.apply(*extent) };
             end_bytes = end_bytes.max(extent.end_bytes());
             low_bits |= extent.offset_bytes | extent.length_bytes;
         }
-        if low_bits & (self.geometry.alignment_bytes - 1) != 0 {
-            return Err(target::unaligned(job.name(), self.geometry.alignment_bytes));
+        if low_bits & (alignment_bytes - 1) != 0 {
+            return Err(target::unaligned(job.name(), alignment_bytes));
         }
         if matches!(job.action, Action::Write(_, None))
             && !self.may_fill
@@ -107,9 +113,9 @@ impl Emitter {
             job.logged.due_ns =
                 Some(due_ns.saturating_add(std::mem::take(&mut self.owed_ns))).into();
         }
-        let (size_bytes, alignment) =
-            (self.geometry.size_bytes, self.geometry.alignment_bytes as usize);
-        let wrap_bytes = self.remap.wrap.then(|| self.geometry.wrap_bytes(&self.remap));
+        let geometry = self.targets[device].0;
+        let (size_bytes, alignment) = (geometry.size_bytes, alignment_bytes as usize);
+        let wrap_bytes = self.remap.wrap.then(|| geometry.wrap_bytes(&self.remap));
         match &mut job.action {
             Action::Discard(ranges) => {
                 if let Some(wrap_bytes) = wrap_bytes {
@@ -165,7 +171,7 @@ impl Emitter {
         let pieces = u32::try_from(parts.clone().map(count).sum::<u64>());
         let pieces = pieces
             .map_err(|_| Error::refused(format_args!("{} is longer than 8 PiB", job.name())))?;
-        let alignment = self.geometry.alignment_bytes as usize;
+        let alignment = self.targets[job.logged.flags.device as usize].0.alignment_bytes as usize;
         let mut data = match (&job.action, borrowed.content) {
             (Action::Write(_, Some(data)), _) => Some(data.bytes()),
             (Action::Write(..), Content::Data(data)) => Some(data),
@@ -194,23 +200,24 @@ impl Emitter {
     /// Follows the target's size. `false` if the request does not fit, but may be left out.
     #[inline]
     fn make_room(&mut self, job: &Job, end_bytes: u64) -> Result<bool> {
+        let (geometry, growth) = &mut self.targets[job.logged.flags.device as usize];
         if let Action::Resize { size_bytes } = job.action {
-            if !self.geometry.can_resize {
+            if !geometry.can_resize {
                 return Err(target::cannot_resize(job.name()));
             }
             if job.logged.may_fail {
                 // Its success would leave every later request on a disk of the wrong size.
                 return Ok(false);
             }
-            (self.geometry.size_bytes, self.growth) = (size_bytes, Growth::ForWrites);
+            (geometry.size_bytes, *growth) = (size_bytes, Growth::ForWrites);
         }
-        if let Growth::ForAll { highest_bytes } = &mut self.growth
+        if let Growth::ForAll { highest_bytes } = growth
             && !job.logged.may_fail
         {
             *highest_bytes = end_bytes.max(*highest_bytes);
         }
-        match self.growth {
-            _ if end_bytes <= self.geometry.size_bytes => {}
+        match *growth {
+            _ if end_bytes <= geometry.size_bytes => {}
             _ if job.logged.may_fail => return Ok(false),
             Growth::ForAll { .. } => self.resize(
                 &job.logged,
@@ -220,21 +227,29 @@ impl Emitter {
                 self.note(Note::Extended)?;
                 self.resize(&job.logged, end_bytes)?;
             }
-            _ => return Err(target::too_small(job.name(), end_bytes, self.geometry.size_bytes)),
+            _ => return Err(target::too_small(job.name(), end_bytes, geometry.size_bytes)),
         }
         Ok(true)
     }
 
     fn resize(&mut self, cause: &LoggedRequest, size_bytes: u64) -> Result<()> {
-        self.geometry.size_bytes = size_bytes;
-        let LoggedRequest { id, number, .. } = *cause;
-        let logged = LoggedRequest { id, number, is_extra: true, ..LoggedRequest::default() };
+        let LoggedRequest { id, number, flags, .. } = *cause;
+        self.targets[flags.device as usize].0.size_bytes = size_bytes;
+        let flags = Flags::NONE.with_device(flags.device);
+        let logged =
+            LoggedRequest { id, number, flags, is_extra: true, ..LoggedRequest::default() };
         self.sender.send(Planned::Job(Job::whole(logged, Action::Resize { size_bytes })))
     }
 
     pub(super) fn finish(mut self, mut result: Result<()>, warnings: Vec<iolog::Warning>) {
-        if let Growth::ForAll { highest_bytes } = self.growth {
-            result = result.and(self.resize(&LoggedRequest::default(), highest_bytes));
+        for (device, (_, growth)) in (0..).zip(self.targets.clone()) {
+            if let Growth::ForAll { highest_bytes } = growth {
+                let cause = LoggedRequest {
+                    flags: Flags::NONE.with_device(device),
+                    ..LoggedRequest::default()
+                };
+                result = result.and(self.resize(&cause, highest_bytes));
+            }
         }
         self.sender.finish((result, warnings));
     }

@@ -1,6 +1,7 @@
 //! Decodes a log ahead of the replay, and holds each request until its outcome is known.
 
 mod emit;
+mod fit;
 mod gate;
 mod look_ahead;
 pub(crate) mod prepare;
@@ -12,7 +13,7 @@ use std::collections::{HashMap, VecDeque};
 use emit::Borrowed;
 pub(crate) use emit::{Emitter, Growth};
 pub(crate) use gate::Gate;
-use iolog::state::{DefinedBytes, OpenRequest, Outcome};
+use iolog::state::{DefinedBytes, OpenRequest, Outcome, PerDevice};
 use iolog::{
     Body, Complete, Content, DigestBlock, Error, Event, Header, OpKind, Ordering, Pairing, Payload,
     Place, Result, Source, Start,
@@ -34,6 +35,12 @@ struct Open {
     is_exact: bool,
 }
 
+struct Disk {
+    defined_bytes: DefinedBytes,
+    /// Whether the target lacks what the recorded disk held where the window begins.
+    lacks_base: bool,
+}
+
 pub(crate) struct Planner {
     options: Options,
     ordering: Ordering,
@@ -42,9 +49,8 @@ pub(crate) struct Planner {
     scanned: Option<(u64, HashMap<u64, Outcome>)>,
     gate: Gate,
     timeline: Timeline,
-    defined_bytes: DefinedBytes,
-    /// Whether the target lacks what the recorded disk held where the window begins.
-    lacks_base: bool,
+    disks: PerDevice<Disk>,
+
     open: Pairing<Open>,
     /// How many of those started inside the window.
     open_inside: u64,
@@ -60,23 +66,29 @@ impl Planner {
         scan: Option<&mut Survey>,
         gate: Gate,
     ) -> Self {
-        let has_base = iolog::Fingerprint::of_base(header).is_some_and(|base| !base.is_blank());
         let has_payloads = scan
             .as_ref()
             .map_or(header.read_payload != Payload::None, |scan| scan.has_read_payloads);
         let judges = has_payloads && !options.remap.moves_requests();
+        let (is_new, is_prefilled) = (options.new_target, options.prefill);
+        let disk = move |header: &Header| {
+            let has_base = iolog::Fingerprint::of_base(header).is_some_and(|base| !base.is_blank());
+            Disk {
+                defined_bytes: if judges {
+                    DefinedBytes::default()
+                } else {
+                    DefinedBytes::only_races()
+                },
+                lacks_base: is_prefilled || (is_new && (header.cut || has_base)),
+            }
+        };
         Self {
             ordering: header.ordering,
             block: header.digest_block,
             scanned: scan.map(|scan| (scan.events, std::mem::take(&mut scan.far_outcomes))),
             gate,
             timeline: Timeline::new(&options),
-            defined_bytes: if judges {
-                DefinedBytes::default()
-            } else {
-                DefinedBytes::only_races()
-            },
-            lacks_base: options.prefill || (options.new_target && (header.cut || has_base)),
+            disks: PerDevice::new(header, disk),
             options,
             open: Pairing::new(),
             open_inside: 0,
@@ -123,9 +135,11 @@ impl Planner {
     fn take(&mut self, event: &Event<'_>) -> Result<()> {
         let place = self.options.window.place(event)?;
         self.gate.observe(event, place)?;
-        if self.lacks_base && place == Place::Inside {
-            self.lacks_base = false;
-            self.defined_bytes.forget(event.number);
+        if let Some(disk) = self.disks.observe(event)
+            && place == Place::Inside
+            && std::mem::take(&mut disk.lacks_base)
+        {
+            disk.defined_bytes.forget(event.number);
         }
         let position_bytes = self.position_bytes;
         self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
@@ -135,7 +149,7 @@ impl Planner {
             Body::Complete(complete) => return self.complete(event, complete),
             Body::Mark(name) => Note::Mark((*name).to_owned()),
             Body::Gap(_) => {
-                self.defined_bytes.forget(event.number);
+                self.forget(event.number);
                 Note::Gap
             }
             _ => return Ok(()),
@@ -165,7 +179,8 @@ impl Planner {
         };
         if self.ordering != Ordering::StartsOnly {
             self.open_inside += u64::from(is_inside);
-            let defined_bytes = self.defined_bytes.start(number, &start.op);
+            let defined_bytes =
+                self.disks.get(start.flags.device).defined_bytes.start(number, &start.op);
             logged.raced = defined_bytes.races();
             let is_known = kind != OpKind::Write || data.is_some();
             let is_applied =
@@ -177,7 +192,7 @@ impl Planner {
             )?;
         }
         if !is_inside {
-            self.lacks_base |=
+            self.disks.get(start.flags.device).lacks_base |=
                 place == Place::Before && kind.is_change() && self.options.new_target;
             return Ok(());
         }
@@ -205,20 +220,21 @@ impl Planner {
         let Some(open) = self.open.complete(complete.id) else {
             // What it changed is unknown, unless its payload shows that it was a read.
             if complete.start.is_none() && complete.content == Content::None {
-                self.defined_bytes.forget(event.number);
+                self.forget(event.number);
             }
             return Ok(());
         };
+        let device = event.device().unwrap_or(0);
+        let defined_bytes = &mut self.disks.get(device).defined_bytes;
         self.open_inside -= u64::from(open.serial.is_some());
         let (outcome, kind) =
             (Outcome::of(complete), complete.start.map_or(OpKind::Flush, |start| start.op));
         let read = complete
             .extent()
             .filter(|_| complete.content != Content::None && outcome != Outcome::Failed);
-        let defined = read.map_or_else(Vec::new, |read| {
-            self.defined_bytes.defined_for(&open.defined_bytes, read)
-        });
-        let may_fail = kind == OpKind::Read && self.defined_bytes.met_resize(&open.defined_bytes);
+        let defined =
+            read.map_or_else(Vec::new, |read| defined_bytes.defined_for(&open.defined_bytes, read));
+        let may_fail = kind == OpKind::Read && defined_bytes.met_resize(&open.defined_bytes);
         let held = open
             .serial
             .and_then(|serial| self.held.get_mut(serial.checked_sub(self.released)? as usize));
@@ -226,7 +242,7 @@ impl Planner {
         // A short write that was not ours to issue, or was issued whole, leaves other bytes here.
         let is_followed = outcome == Outcome::Done || (open.serial.is_some() && !was_guessed);
         let is_exact = open.is_exact && is_followed;
-        self.defined_bytes.complete(&open.defined_bytes, event.number, outcome, is_exact);
+        defined_bytes.complete(&open.defined_bytes, event.number, outcome, is_exact);
 
         if let Some(Held { waiting: Waiting::Request(job, known), .. }) = held {
             *known = Some(outcome);
@@ -252,7 +268,7 @@ impl Planner {
                 number: open.number,
                 is_extra: true,
                 may_fail,
-                flags: iolog::Flags::ASYNC,
+                flags: iolog::Flags::ASYNC.with_device(device),
                 ..LoggedRequest::default()
             };
             let borrowed =
@@ -264,6 +280,10 @@ impl Planner {
             self.hold(Waiting::Request(job(borrowed.expected(read, read)), Some(Outcome::Done)));
         }
         Ok(())
+    }
+
+    fn forget(&mut self, number: u64) {
+        self.disks.gap(move |disk| disk.defined_bytes.forget(number));
     }
 
     fn hold(&mut self, waiting: Waiting) {

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use iolog::state::{Outcome, SizeTracker};
+use iolog::state::{Outcome, PerDevice, SizeTracker};
 use iolog::{
-    Body, Content, Event, Extent, Header, Op, OpKind, Ordering, Pairing, Place, RangeMap, Result,
+    Body, Content, Event, Extent, Fingerprint, Header, Op, OpKind, Ordering, Pairing, Place,
+    RangeMap, Result,
 };
 
 use super::look_ahead::{LOOK_AHEAD_BYTES, cost_bytes};
@@ -52,9 +53,20 @@ pub(crate) struct Survey {
     pub(crate) requests: u64,
     pub(crate) duration_ns: u64,
     pub(crate) has_read_payloads: bool,
+    pub(crate) first_event: u64,
+    /// By start event: outcomes other than `Done` that lie beyond the planner's look-ahead.
+    pub(crate) far_outcomes: HashMap<u64, Outcome>,
+    /// By device id.
+    pub(crate) disks: Vec<DiskSurvey>,
+}
+
+/// What those requests need of one disk's target.
+#[derive(Debug, Default)]
+pub(crate) struct DiskSurvey {
+    pub(crate) name: String,
+    pub(crate) base: Option<Fingerprint>,
     /// Whether any change starts before the window.
     pub(crate) has_earlier_changes: bool,
-    pub(crate) first_event: u64,
     /// The disk's size where the replay begins, from the user or from the log.
     pub(crate) size_bytes: Option<u64>,
     /// The highest request that needs room which neither it nor a resize makes.
@@ -67,11 +79,13 @@ pub(crate) struct Survey {
     unaligned: [Option<NamedRequest>; ALIGNMENTS],
     /// Only for a prefill.
     pub(crate) read_ranges: RangeMap<()>,
-    /// By start event: outcomes other than `Done` that lie beyond the planner's look-ahead.
-    pub(crate) far_outcomes: HashMap<u64, Outcome>,
 }
 
-impl Survey {
+impl DiskSurvey {
+    /// Says which disk a refusal or a warning is about, if there can be any doubt.
+    pub(crate) fn explain<T>(&self, subject: T, at: fn(T, String) -> T) -> T {
+        if self.name.is_empty() { subject } else { at(subject, format!("disk {}", self.name)) }
+    }
     pub(crate) fn first_unaligned(&self, alignment_bytes: u64) -> Option<NamedRequest> {
         let finer = self.unaligned.iter().take(alignment_bytes.trailing_zeros() as usize);
         finer.flatten().min_by_key(|named| named.number).copied()
@@ -79,6 +93,7 @@ impl Survey {
 }
 
 struct Pending {
+    device: u32,
     named: NamedRequest,
     /// A discard's least aligned range. It is `named.extent` for anything else.
     least_aligned: Extent,
@@ -96,10 +111,15 @@ pub(crate) struct Surveyor {
     timeline: Timeline,
     open: Pairing<Pending>,
     position_bytes: u64,
+    disks: PerDevice<Disk>,
+    survey: Survey,
+}
+
+struct Disk {
     /// The most that the recorded disk can have been by now, as far as the replay will follow it.
     size_bytes: Option<u64>,
     earlier_size: SizeTracker,
-    survey: Survey,
+    survey: DiskSurvey,
 }
 
 #[inline]
@@ -116,14 +136,19 @@ fn keep_highest(kept: &mut Option<NamedRequest>, named: NamedRequest) {
 
 impl Surveyor {
     pub(crate) fn new(header: &Header, options: &Options) -> Self {
+        let follows = follows_recorded_size(options);
+        let disk = move |header: &Header| Disk {
+            size_bytes: header.disk_size_bytes.filter(|_| follows),
+            earlier_size: SizeTracker::new(header),
+            survey: DiskSurvey { base: Fingerprint::of_base(header), ..DiskSurvey::default() },
+        };
         Self {
             options: options.clone(),
             has_completions: header.ordering != Ordering::StartsOnly,
             timeline: Timeline::new(options),
             open: Pairing::new(),
             position_bytes: 0,
-            size_bytes: header.disk_size_bytes.filter(|_| follows_recorded_size(options)),
-            earlier_size: SizeTracker::new(header),
+            disks: PerDevice::new(header, disk),
             survey: Survey::default(),
         }
     }
@@ -133,9 +158,13 @@ impl Surveyor {
         let position_bytes = self.position_bytes;
         self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
         self.survey.events += 1;
-        self.survey.first_event += u64::from(place == Place::Before);
-        if place == Place::Before || matches!(event.body, Body::Complete(_)) {
-            self.earlier_size.observe(event);
+        if place == Place::Before {
+            self.survey.first_event = event.number + 1;
+        }
+        if let Some(disk) = self.disks.observe(event)
+            && (place == Place::Before || matches!(event.body, Body::Complete(_)))
+        {
+            disk.earlier_size.observe(event);
         }
         match &event.body {
             Body::Start(start) if place != Place::After => {
@@ -153,23 +182,25 @@ impl Surveyor {
                     ]
                     .map(Option::unwrap_or_default),
                 };
+                let disk = self.disks.get(start.flags.device);
                 let pending = Pending {
+                    device: start.flags.device,
                     named: NamedRequest { id: start.id, number: event.number, kind, extent },
                     least_aligned,
                     position_bytes,
                     is_inside,
                     has_data: matches!(start.content, Content::Data(_)),
-                    size_bytes: self.size_bytes,
+                    size_bytes: disk.size_bytes,
                 };
                 if is_inside {
                     self.timeline.start(event.time_ns);
                 }
-                self.survey.has_earlier_changes |= !is_inside && kind.is_change();
+                disk.survey.has_earlier_changes |= !is_inside && kind.is_change();
                 if !self.options.skips(kind)
                     && (kind == OpKind::Resize
-                        || (kind == OpKind::Write && self.size_bytes.is_some()))
+                        || (kind == OpKind::Write && disk.size_bytes.is_some()))
                 {
-                    self.size_bytes = self.size_bytes.max(Some(extent.end_bytes()));
+                    disk.size_bytes = disk.size_bytes.max(Some(extent.end_bytes()));
                 }
                 if !self.has_completions {
                     self.settle(pending, Outcome::Done);
@@ -216,6 +247,7 @@ impl Surveyor {
             return;
         }
         survey.requests += 1;
+        let survey = &mut self.disks.get(pending.device).survey;
         if kind == OpKind::Resize {
             survey.resize.get_or_insert(named);
             return;
@@ -250,13 +282,21 @@ impl Surveyor {
         for pending in open {
             self.settle(pending, if is_whole { Outcome::Unfinished } else { Outcome::Done });
         }
-        let recorded_bytes = self
-            .earlier_size
-            .size_bytes()
-            .filter(|_| !self.options.remap.wrap || self.options.new_target);
-        let scaled_bytes = recorded_bytes.map(|size| size.div_ceil(self.options.remap.divisor));
-        let size_bytes = self.options.size_bytes.or(scaled_bytes);
-        Survey { is_whole, size_bytes, duration_ns: self.timeline.elapsed_ns(), ..self.survey }
+        let options = &self.options;
+        let disks = self.disks.into_named().map(|(name, disk)| {
+            let recorded_bytes = disk
+                .earlier_size
+                .size_bytes()
+                .filter(|_| !options.remap.wrap || options.new_target);
+            let scaled_bytes = recorded_bytes.map(|size| size.div_ceil(options.remap.divisor));
+            DiskSurvey { name, size_bytes: options.size_bytes.or(scaled_bytes), ..disk.survey }
+        });
+        Survey {
+            is_whole,
+            disks: disks.collect(),
+            duration_ns: self.timeline.elapsed_ns(),
+            ..self.survey
+        }
     }
 }
 

@@ -99,6 +99,8 @@ pub struct Mismatch {
     pub id: u64,
     /// The number of its start event.
     pub event_number: u64,
+    /// Its disk, if the log names that.
+    pub device: Option<String>,
     /// What was read.
     pub extent: Extent,
     /// Where it first differs.
@@ -107,7 +109,8 @@ pub struct Mismatch {
 
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, event_number, extent, difference } = self;
+        let Self { id, event_number, device, extent, difference } = self;
+        device.iter().try_for_each(|name| write!(f, "disk {name}: "))?;
         write!(f, "request {id} (read {extent}, event {event_number}) differs {difference}")
     }
 }

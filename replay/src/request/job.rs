@@ -127,6 +127,11 @@ impl Job {
         Self { logged, action, piece: (0, 1) }
     }
 
+    #[inline]
+    pub(crate) fn device(&self) -> usize {
+        self.logged.flags.device as usize
+    }
+
     pub(crate) fn name(&self) -> RequestName<'_> {
         RequestName { id: self.logged.id, number: self.logged.number, op: self.action.op() }
     }

@@ -161,6 +161,7 @@ impl Original {
         let original = Self { header, entries: Vec::new(), lines: Vec::new(), is_base_blank };
         let mut loader = Loader { original, disk, open };
         while let Some(event) = source.next_event()? {
+            iolog::state::require_one_disk(&event)?;
             let line = loader.take(&event)?;
             loader.original.lines.extend(line.map(|line| (event.time_ns, line)));
         }

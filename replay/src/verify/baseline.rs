@@ -97,6 +97,7 @@ impl Baseline {
             (SizeTracker::new(log.header()), Pairing::new(), true);
         let (mut named, mut min_size_bytes) = (RangeMap::new(), self.size_bytes);
         while let Some(event) = log.next_event()? {
+            iolog::state::require_one_disk(&event)?;
             size.observe(&event);
             match event.body {
                 Body::Gap(_) => return Ok(None),

@@ -2,7 +2,9 @@
 
 pub(crate) mod baseline;
 
-use iolog::state::{DefinedBytes, Footprint, LastWriters, OpenRequest, Outcome};
+use iolog::state::{
+    DefinedBytes, Footprint, LastWriters, OpenRequest, Outcome, PerDevice, match_all_devices,
+};
 use iolog::{
     Body, Content, DigestBlock, Disk, Error, Extent, Flags, Op, OpKind, Ordering, Pairing, Place,
     Point, RangeMap, Result, Source, Start, Window,
@@ -19,6 +21,8 @@ const PIECE_BYTES: u64 = 1 << 20;
 pub struct StaleBlocks {
     /// The blocks, as far as this write was the last to cover them.
     pub extent: Extent,
+    /// Their disk, if the log names that.
+    pub device: Option<String>,
     /// The write's id.
     pub id: u64,
     /// The number of its start event.
@@ -63,30 +67,52 @@ impl Verification {
 /// The log is read twice, so that memory follows the ranges and not the data: `again` is given the
 /// used source and returns the same log from its beginning.
 pub fn verify<S: Source>(
-    mut source: S,
+    source: S,
     again: impl FnOnce(S) -> Result<S>,
     disk: &dyn Disk,
     until: Option<Point>,
 ) -> Result<Verification> {
-    let writers = Writes::find(&mut source, Window::new(None, until))?;
+    verify_devices(source, again, [("", disk)], until)
+}
+
+/// Like [`verify`], with an image for each disk of the log, by its name.
+pub fn verify_devices<'a, S: Source>(
+    mut source: S,
+    again: impl FnOnce(S) -> Result<S>,
+    disks: impl IntoIterator<Item = (impl AsRef<str>, &'a dyn Disk)>,
+    until: Option<Point>,
+) -> Result<Verification> {
+    let (all, events) = Writes::find(&mut source, Window::new(None, until))?;
     source.stop_early()?;
-    if writers.has_writes && !writers.has_payloads {
+    let (names, all): (Vec<_>, Vec<_>) = all.into_named().unzip();
+    let disks = match_all_devices(&names, disks)?;
+    if all.iter().any(|writers| writers.has_writes)
+        && !all.iter().any(|writers| writers.has_payloads)
+    {
         return Err(Error::refused(
             "the log has neither data nor digests for its writes, so there is nothing to compare",
         ));
     }
-    let found =
+    let mut found =
         Verification { typed_warnings: source.take_typed_warnings(), ..Verification::default() };
-    let mut comparer =
-        Comparer { disk, block: source.header().digest_block, buffer: Vec::new(), found };
-    let mut source = again(source)?;
-    for _ in 0..writers.events {
+    let (block, mut buffer, mut source) =
+        (source.header().digest_block, Vec::new(), again(source)?);
+    for _ in 0..events {
         let event = source
             .next_event()?
             .ok_or_else(|| Error::damaged("the log shrank while it was being read"))?;
         if let Body::Start(start) = &event.body
             && let Op::Write(written) | Op::WriteZeroes { extent: written, .. } = start.op
+            && let id = start.flags.device as usize
+            && let Some(writers) = all.get(id)
         {
+            let mut comparer = Comparer {
+                disk: disks[id],
+                name: &names[id],
+                block,
+                buffer: &mut buffer,
+                found: &mut found,
+            };
             let own =
                 writers.last.ranges().overlapping(written).filter(|run| *run.1 == event.number);
             for run in own.flat_map(|run| writers.defined_bytes.defined_now(run.0)) {
@@ -94,10 +120,10 @@ pub fn verify<S: Source>(
             }
         }
     }
-    let mut found = comparer.found;
-    found.unjudged_bytes =
-        writers.written.iter().map(|run| run.0.length_bytes).sum::<u64>() - found.judged_bytes;
-    found.stale.sort_by_key(|stale| stale.extent);
+    let written =
+        all.iter().flat_map(|writers| writers.written.iter()).map(|run| run.0.length_bytes);
+    found.unjudged_bytes = written.fold(0, u64::saturating_add) - found.judged_bytes;
+    found.stale.sort_by(|a, b| (&a.device, a.extent).cmp(&(&b.device, b.extent)));
     if found.judged_bytes == 0 {
         let warning = "no byte could be judged, so this says nothing of the image";
         found.typed_warnings.push(iolog::Warning::new(iolog::WarningKind::Result, warning));
@@ -111,7 +137,6 @@ struct Writes {
     last: LastWriters<u64>,
     written: RangeMap<()>,
     defined_bytes: DefinedBytes,
-    events: u64,
     has_writes: bool,
     has_payloads: bool,
 }
@@ -124,35 +149,38 @@ struct Open {
 }
 
 impl Writes {
-    fn find(source: &mut impl Source, mut window: Window) -> Result<Self> {
+    /// Also gives the number of events in the window.
+    fn find(source: &mut impl Source, mut window: Window) -> Result<(PerDevice<Self>, u64)> {
         let has_completions = source.header().ordering != Ordering::StartsOnly;
-        let (mut writers, mut open) = (Self::default(), Pairing::new());
+        let (mut all, mut open, mut events) = (PerDevice::<Self>::default(), Pairing::new(), 0);
         while !window.is_closed()
             && let Some(event) = source.next_event()?
             && window.place(&event)? == Place::Inside
         {
-            writers.events += 1;
-            match &event.body {
-                Body::Start(start) if start.op.kind().is_change() => {
+            events += 1;
+            let number = event.number;
+            let forget = move |writers: &mut Self| writers.defined_bytes.forget(number);
+            match (&event.body, all.observe(&event)) {
+                (Body::Start(start), Some(writers)) if start.op.kind().is_change() => {
                     match writers.start(event.number, start) {
                         change if has_completions => drop(open.start(start.id, change)?),
                         change => writers.complete(&change, event.number, Outcome::Done),
                     }
                 }
-                Body::Complete(complete) => match (open.complete(complete.id), complete.start) {
-                    (Some(change), Some(start)) if start.number == change.number => {
-                        writers.complete(&change, event.number, Outcome::of(complete));
+                (Body::Complete(complete), writers) => {
+                    match (open.complete(complete.id), complete.start.zip(writers)) {
+                        (Some(change), Some((start, writers))) if start.number == change.number => {
+                            writers.complete(&change, event.number, Outcome::of(complete));
+                        }
+                        (_, None) if complete.content == Content::None => all.gap(forget),
+                        _ => {}
                     }
-                    (_, None) if complete.content == Content::None => {
-                        writers.defined_bytes.forget(event.number)
-                    }
-                    _ => {}
-                },
-                Body::Gap(_) => writers.defined_bytes.forget(event.number),
+                }
+                (Body::Gap(_), _) => all.gap(forget),
                 _ => {}
             }
         }
-        window.finish().map(|()| writers)
+        window.finish().map(|()| (all, events))
     }
 
     fn start(&mut self, number: u64, start: &Start<'_>) -> Open {
@@ -175,9 +203,10 @@ impl Writes {
 
 struct Comparer<'a> {
     disk: &'a dyn Disk,
+    name: &'a str,
     block: DigestBlock,
-    buffer: Vec<u8>,
-    found: Verification,
+    buffer: &'a mut Vec<u8>,
+    found: &'a mut Verification,
 }
 
 impl Comparer<'_> {
@@ -189,7 +218,7 @@ impl Comparer<'_> {
         written: Extent,
         run: Extent,
     ) -> Result<()> {
-        let (event_number, time_ns) = when;
+        let ((event_number, time_ns), name) = (when, self.name);
         let report =
             |found: &mut Verification, extent: Extent, difference| match found.stale.last_mut() {
                 Some(last)
@@ -200,6 +229,7 @@ impl Comparer<'_> {
                 }
                 _ => found.stale.push(StaleBlocks {
                     extent,
+                    device: (!name.is_empty()).then(|| name.to_owned()),
                     id: start.id,
                     event_number,
                     time_ns,
@@ -224,7 +254,7 @@ impl Comparer<'_> {
             let Some(piece) = rest.blocks(PIECE_BYTES).next() else { break };
             rest = Extent::between(piece.end_bytes(), rest.end_bytes());
             self.buffer.resize(piece.length_bytes as usize, 0);
-            let read = self.disk.read_at(piece.offset_bytes, &mut self.buffer, Flags::NONE);
+            let read = self.disk.read_at(piece.offset_bytes, self.buffer, Flags::NONE);
             read.map_err(|error| {
                 Error::from(error).at(format_args!("cannot read {piece} of the image"))
             })?;
@@ -251,19 +281,13 @@ impl Comparer<'_> {
                     _ => Difference::of_bytes(block.offset_bytes, &zeros[..bytes.len()], bytes),
                 };
                 self.found.judged_bytes += block.length_bytes;
-                difference
-                    .into_iter()
-                    .for_each(|difference| report(&mut self.found, block, difference));
+                difference.into_iter().for_each(|difference| report(self.found, block, difference));
             }
         }
         let missing = Extent::between(run.offset_bytes + present.length_bytes, run.end_bytes());
         if !missing.is_empty() {
             self.found.judged_bytes += missing.length_bytes;
-            report(
-                &mut self.found,
-                missing,
-                Difference::Missing { offset_bytes: missing.offset_bytes },
-            );
+            report(self.found, missing, Difference::Missing { offset_bytes: missing.offset_bytes });
         }
         Ok(())
     }

@@ -1,0 +1,66 @@
+//! One way for a power cut to leave all the disks.
+
+use std::sync::Arc;
+
+use super::layer::Layer;
+use super::point::{CrashPoint, State};
+use super::{hash, id};
+
+/// A state of one disk, with all that is needed to build its image.
+#[derive(Clone)]
+pub(super) struct DiskState {
+    pub(super) point: Arc<CrashPoint>,
+    pub(super) state: State,
+    /// Of the image.
+    pub(super) hash: u64,
+}
+
+impl DiskState {
+    pub(super) fn new(point: &Arc<CrashPoint>, state: State) -> Self {
+        Self { hash: point.hash(&state), point: Arc::clone(point), state }
+    }
+
+    /// Every piece is lost, or none.
+    pub(super) fn uniform(point: &Arc<CrashPoint>, is_lost: bool) -> Self {
+        Self::new(point, point.uniform(is_lost))
+    }
+
+    pub(super) fn layer(&self) -> Layer {
+        self.point.layer(&self.state)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct CrashState {
+    /// By device id, and never empty.
+    pub(super) disks: Vec<DiskState>,
+    /// The crash from which a checker was recovering when this one came.
+    pub(super) parent: Option<Arc<CrashState>>,
+}
+
+impl CrashState {
+    pub(super) fn depth(&self) -> u32 {
+        self.parent.as_ref().map_or(0, |parent| parent.depth() + 1)
+    }
+
+    pub(super) fn first_point(&self) -> &CrashPoint {
+        self.parent.as_ref().map_or(&self.disks[0].point, |parent| parent.first_point())
+    }
+
+    /// Of all the images.
+    pub(super) fn hash(&self) -> u64 {
+        self.disks.iter().map(|disk| disk.hash).reduce(hash::pair).unwrap_or(0)
+    }
+
+    /// States with the same key look the same to a checker.
+    pub(super) fn key(&self) -> u64 {
+        let mark = self.first_point().mark.as_ref();
+        hash::pair(self.hash(), mark.map_or(0, |name| iolog::digest(name.as_bytes())))
+    }
+
+    pub(super) fn name(&self) -> String {
+        let name = Vec::from_iter(self.disks.iter().map(|disk| id::name(&disk.point, &disk.state)))
+            .join(id::BETWEEN_DISKS);
+        self.parent.iter().fold(name, |name, parent| format!("{}+{name}", parent.name()))
+    }
+}
