@@ -20,7 +20,20 @@ macro_rules! worded {
 }
 
 pub(crate) fn of_error(error: &Error) -> String {
-    worded!(error)
+    match error.hint::<iolog::state::Unmatched>() {
+        Some(_) => format!("{error}; give --image NAME=PATH for each, or choose one with --device"),
+        None => worded!(error),
+    }
+}
+
+/// For a command that has `other` ways than --device to take a log of several disks.
+pub(crate) fn offering(other: &'static str) -> impl Fn(Error) -> Error {
+    move |error| match error.hint() {
+        Some(iolog_formats::Hint::Device) => {
+            Error::new(error.kind(), format_args!("{}, or {other}", of_error(&error)))
+        }
+        _ => error,
+    }
 }
 
 pub(crate) fn of_warning(warning: &Warning) -> String {

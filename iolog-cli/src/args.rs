@@ -34,8 +34,8 @@ pub(crate) struct LogArgs {
     /// The fuzz target's settings, for --format fuzz and --to corpus; its failures print them
     #[arg(long, value_name = "SETTINGS", help_heading = "Input")]
     pub(crate) fuzz_settings: Option<Settings>,
-    /// Which disk or file to take, from a trace that has several
-    #[arg(long, value_name = "ID", help_heading = "Input")]
+    /// Take only this disk, from a log or a trace that has several
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
     device: Option<String>,
     /// What "wait" means in a fio version 2 log: as fio runs it [default], or as its manual says
     #[arg(long, value_name = "MEANING", value_parser = one_of::<FioWait>(FioWait::NAMES), help_heading = "Input")]
@@ -70,6 +70,11 @@ impl LogArgs {
 
     pub(crate) fn open(&self) -> Result<Trace> {
         self.open_with(&self.options())
+    }
+
+    /// For a command that handles several disks.
+    pub(crate) fn open_all(&self) -> Result<Trace> {
+        self.open_with(&self.options().all_devices(true))
     }
 
     /// Opens it and a log to compare it with.
@@ -124,14 +129,46 @@ pub(crate) struct QueryArgs {
 #[derive(Args)]
 pub(crate) struct ImageArgs {
     /// A raw file, a block device, a .qcow2 file or an NBD URI
-    pub(crate) image: PathBuf,
+    #[arg(required_unless_present = "images", conflicts_with = "images")]
+    image: Option<PathBuf>,
+    /// In place of IMAGE, once for each of several disks
+    #[arg(long = "image", value_name = "NAME=PATH", value_parser = named_path(), help_heading = "Image")]
+    images: Vec<NamedPath>,
     #[command(flatten)]
     access: AccessArgs,
+}
+
+/// A disk's name, which is empty if the user gave none, and a file for it.
+pub(crate) type NamedPath = (String, PathBuf);
+
+pub(crate) fn named_path() -> impl TypedValueParser<Value = NamedPath> {
+    clap::builder::PathBufValueParser::new().try_map(|text| split_name(&text))
+}
+
+pub(crate) fn split_name(text: &Path) -> Result<NamedPath> {
+    match text.to_str().and_then(|text| text.split_once('=')) {
+        Some((name, path)) if !name.is_empty() && !path.is_empty() => {
+            Ok((name.into(), path.into()))
+        }
+        _ => Err(Error::invalid(format_args!("{text:?} is not NAME=PATH, such as data=data.raw"))),
+    }
 }
 
 impl ImageArgs {
     pub(crate) fn options(&self) -> ImageOptions {
         self.access.options()
+    }
+
+    pub(crate) fn are_named(&self) -> bool {
+        self.image.is_none()
+    }
+
+    pub(crate) fn all(&self) -> Vec<NamedPath> {
+        self.image
+            .iter()
+            .map(|path| (String::new(), path.clone()))
+            .chain(self.images.iter().cloned())
+            .collect()
     }
 }
 

@@ -94,6 +94,32 @@ pub(crate) struct Bar(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Bar {
     pub(crate) fn new(mut read: impl FnMut() -> Reading + Send + 'static) -> Self {
+        Self::drawing(move |bar| {
+            let (label, done, total) = read();
+            if done < bar.position() {
+                // A new stage of the work has begun.
+                bar.reset();
+            }
+            set_template(
+                bar,
+                total.map_or("{msg} {elapsed}", |_| "{msg} {wide_bar} {percent}% ETA {eta}"),
+            );
+            bar.update(|state| (state.set_len(total.unwrap_or(0)), state.set_pos(done)).0);
+            bar.set_message(label);
+        })
+    }
+
+    /// One line that is drawn only when it changes, since another program may be using the terminal too.
+    pub(crate) fn status(mut read: impl FnMut() -> String + Send + 'static) -> Self {
+        Self::drawing(move |bar| {
+            if let Some(line) = Some(read()).filter(|line| *line != bar.message()) {
+                set_template(bar, "{wide_msg}");
+                bar.set_message(line);
+            }
+        })
+    }
+
+    fn drawing(mut draw: impl FnMut(&ProgressBar) + Send + 'static) -> Self {
         if !io::stderr().is_terminal() {
             return Self(None);
         }
@@ -102,19 +128,7 @@ impl Bar {
             let (bar, mut wait) = (ProgressBar::no_length(), BAR_DELAY);
 
             while dropped.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let (label, done, total) = read();
-                if done < bar.position() {
-                    // A new stage of the work has begun.
-                    bar.reset();
-                }
-                let template =
-                    total.map_or("{msg} {elapsed}", |_| "{msg} {wide_bar} {percent}% ETA {eta}");
-                bar.set_style(
-                    ProgressStyle::with_template(template)
-                        .unwrap_or_else(|_| ProgressStyle::default_bar()),
-                );
-                bar.update(|state| (state.set_len(total.unwrap_or(0)), state.set_pos(done)).0);
-                bar.set_message(label);
+                draw(&bar);
                 wait = BAR_INTERVAL;
             }
             bar.finish_and_clear();
@@ -132,6 +146,12 @@ impl Bar {
             )
         })
     }
+}
+
+fn set_template(bar: &ProgressBar, template: &str) {
+    bar.set_style(
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+    );
 }
 
 impl Drop for Bar {

@@ -1,25 +1,30 @@
 //! Events as text for people to read.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
-use iolog::{Body, Complete, Content, Context, Event, ExitStatus, Op, Result, Sink, Stack, Start};
+use iolog::{
+    Body, Complete, Content, Context, Device, Event, ExitStatus, Op, Result, Sink, Stack, Start,
+};
 use iolog_formats::Escaped;
 
 /// How many bytes of a payload are shown.
 const SHOWN_BYTES: usize = 8;
 
 /// Lists events one a line: number, time in seconds, and what happened.
-pub(crate) struct Listing<W>(W);
+pub(crate) struct Listing<W>(W, HashMap<u32, String>);
 
 impl<W: Write> Listing<W> {
     /// A listing in `out`, which should be buffered.
     pub(crate) fn new(out: W) -> Self {
-        Self(out)
+        Self(out, HashMap::new())
     }
 
     fn start(&mut self, start: &Start<'_>) -> io::Result<()> {
         let (out, flags) = (&mut self.0, start.flags);
         write!(out, "#{} {}", start.id, start.op)?;
+        let unnamed = (flags.device != 0).then(|| Device::unnamed(flags.device).name);
+        labelled(out, "on", self.1.get(&flags.device).or(unnamed.as_ref()))?;
         let may_unmap = matches!(start.op, Op::WriteZeroes { may_unmap: true, .. });
         let words = [
             (may_unmap, "may-unmap"),
@@ -92,6 +97,11 @@ impl<W: Write> Listing<W> {
                 None => write!(self.0, "an unknown number of events lost")?,
             },
             Body::Context(context) => self.context(context)?,
+            Body::Device(device) => {
+                self.1.insert(device.id, device.name.clone());
+                write!(self.0, "{}", Escaped(&device.name))?;
+                labelled(&mut self.0, "size", device.size_bytes)?;
+            }
             Body::Stack(stack) => self.stack(stack)?,
             Body::Exit(exit) => match exit.status {
                 ExitStatus::Code(code) => write!(self.0, "pid {} status {code}", exit.pid)?,

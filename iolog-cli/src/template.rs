@@ -1,4 +1,4 @@
-//! A command line in which `{}` stands for a path.
+//! A command line in which `{}` or `{NAME}` stands for a path.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use iolog::{Error, Result};
 
 #[derive(Args)]
 pub(crate) struct CommandArgs {
-    /// A program and its arguments, in which {} stands for the path or URI. No shell is involved
+    /// A program and its arguments, in which {} stands for the path or URI, or {NAME} for that of one disk. No shell is involved
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -20,8 +20,21 @@ impl CommandArgs {
         !self.command.is_empty()
     }
 
-    pub(crate) fn has_placeholder(&self) -> bool {
-        self.command.iter().any(|word| fill_in(word, Path::new("")) != *word)
+    /// Whether it has `{NAME}`.
+    pub(crate) fn mentions(&self, name: &str) -> bool {
+        self.command.iter().any(|word| fill_in(word, &[(name, Path::new(""))], false) != *word)
+    }
+
+    /// Fails if it has a `{}` that could be any of these disks. Gives those that it says nothing of.
+    pub(crate) fn unmentioned<'a>(&self, names: &[&'a str]) -> Result<Vec<&'a str>> {
+        match (self.mentions(""), names) {
+            (true, [_]) => Ok(Vec::new()),
+            (true, _) => Err(Error::invalid(format_args!(
+                "{{}} could be any of several disks; write {{{:.2000}}}",
+                names.join("} or {")
+            ))),
+            _ => Ok(names.iter().copied().filter(|name| !self.mentions(name)).collect()),
+        }
     }
 
     /// Fails if the program is sure not to start.
@@ -35,19 +48,26 @@ impl CommandArgs {
         which::which(program).map(drop).map_err(missing)
     }
 
-    pub(crate) fn for_path(&self, path: &Path) -> Command {
-        let mut words = self.command.iter().map(|word| fill_in(word, path));
+    pub(crate) fn for_paths(&self, paths: &[(&str, &Path)]) -> Command {
+        let mut words = self.command.iter().map(|word| fill_in(word, paths, paths.len() == 1));
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words);
         command
     }
 }
 
-fn fill_in(word: &OsStr, path: &Path) -> OsString {
+/// Braces around anything else are left alone, since the program may have a use for them.
+fn fill_in(word: &OsStr, paths: &[(&str, &Path)], is_name_optional: bool) -> OsString {
     let (mut filled, mut rest) = (OsString::new(), word.as_bytes());
-    while let Some(at) = rest.windows(2).position(|pair| pair == b"{}") {
-        filled.extend([OsStr::from_bytes(&rest[..at]), path.as_os_str()]);
-        rest = &rest[at + 2..];
+    while let Some(at) = rest.iter().position(|&byte| byte == b'{') {
+        let inside = &rest[at + 1..];
+        let after = |name: &str| inside.strip_prefix(name.as_bytes())?.strip_prefix(b"}");
+        let found = paths.iter().find_map(|&(name, path)| {
+            Some((path, after(name).or(after("").filter(|_| is_name_optional))?))
+        });
+        let (text, after) = found.unwrap_or((Path::new("{"), inside));
+        filled.extend([OsStr::from_bytes(&rest[..at]), text.as_os_str()]);
+        rest = after;
     }
     filled.push(OsStr::from_bytes(rest));
     filled

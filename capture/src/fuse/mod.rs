@@ -54,7 +54,7 @@ mod write_tails;
 pub use mount::Mount;
 pub use options::MountOptions;
 
-/// Fails if a mount on `folder` would be refused.
-pub(crate) fn check_folder(folder: &std::path::Path) -> iolog::Result<()> {
-    folder::Folder::prepare(folder).map(drop).map_err(|error| error.at(folder.display()))
+/// Fails if a mount on `folder` would be refused. Otherwise it exists for as long as the result does.
+pub(crate) fn prepare_folder(folder: &std::path::Path) -> iolog::Result<impl Sized + use<>> {
+    folder::Folder::prepare(folder).map_err(|error| error.at(folder.display()))
 }

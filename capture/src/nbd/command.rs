@@ -55,7 +55,7 @@ impl Command {
         let (kind, own_flags) = match request.command {
             command::READ => (Kind::Read, if terms.structured { DF } else { 0 }),
             command::WRITE => (Kind::Write, 0),
-            command::FLUSH if !terms.offer.lacks_flush => (Kind::Flush, 0),
+            command::FLUSH if terms.capabilities.has_flush => (Kind::Flush, 0),
             command::TRIM => (Kind::Trim, 0),
             command::WRITE_ZEROES => (Kind::WriteZeroes, NO_HOLE),
             command::CACHE => (Kind::Cache, 0),
@@ -63,9 +63,9 @@ impl Command {
             _ => return refuse(error::EINVAL, "has a command that was not agreed"),
         };
         let extent = Extent::new(request.offset_bytes, request.length_bytes.into());
-        if request.flags & !(if terms.offer.lacks_fua { 0 } else { FUA } | own_flags) != 0 {
+        if request.flags & !(if terms.capabilities.has_fua { FUA } else { 0 } | own_flags) != 0 {
             refuse(error::EINVAL, "has a flag that does not apply")
-        } else if kind.is_change() && terms.offer.read_only {
+        } else if kind.is_change() && terms.read_only {
             refuse(error::EPERM, "would change a read-only disk")
         } else if kind == Kind::Flush && extent != Extent::default() {
             refuse(error::EINVAL, "is a flush with a range")

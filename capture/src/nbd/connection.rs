@@ -39,8 +39,8 @@ impl Service<'_> {
         mut output: impl Write + Send,
     ) -> io::Result<()> {
         let mut input = BufReader::with_capacity(INPUT_BYTES, input);
-        let (size_bytes, offer) = (self.disk.size_bytes(), self.settings.offer);
-        let agreed = handshake::negotiate(&mut input, &mut output, size_bytes, offer)?;
+        let agreed =
+            handshake::negotiate(&mut input, &mut output, self.exports, self.settings.read_only)?;
         let Some((terms, last_words)) = agreed else { return Ok(()) };
         // These come before the last words, so a client that has heard them is counted and named.
         let queue = self.status.clients_served.fetch_add(1, Relaxed) as u32;

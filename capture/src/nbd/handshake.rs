@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Write};
 
+use iolog::Capabilities;
 use iolog_formats::nbd_wire::handshake_flag::{FIXED_NEWSTYLE, NO_ZEROES};
 use iolog_formats::nbd_wire::{
     BlockSizes, ContextQuery, Export, ExportQuery, Field, Greeting, MAX_PAYLOAD_BYTES,
@@ -9,6 +10,7 @@ use iolog_formats::nbd_wire::{
     export_flag, info, option, reply, violation,
 };
 
+use super::service;
 use super::socket::{has_more, is_hang_up};
 
 /// Our number for `base:allocation`.
@@ -16,19 +18,14 @@ pub(super) const ALLOCATION_ID: u32 = 1;
 const BLOCK_SIZES: BlockSizes =
     BlockSizes { min_bytes: 1, preferred_bytes: 4096, max_bytes: MAX_PAYLOAD_BYTES };
 
-/// What clients may ask for.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Offer {
-    pub(crate) read_only: bool,
-    pub(crate) lacks_flush: bool,
-    pub(crate) lacks_fua: bool,
-}
-
 /// What was agreed with a client.
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
     pub(super) size_bytes: u64,
-    pub(super) offer: Offer,
+    /// Its place among the service's.
+    pub(super) export: usize,
+    pub(super) read_only: bool,
+    pub(super) capabilities: Capabilities,
     pub(super) structured: bool,
     pub(super) allocation: bool,
 }
@@ -37,8 +34,8 @@ pub(super) struct Terms {
 pub(super) fn negotiate(
     input: &mut impl BufRead,
     output: &mut impl Write,
-    size_bytes: u64,
-    offer: Offer,
+    exports: &[service::Export<'_>],
+    read_only: bool,
 ) -> io::Result<Option<(Terms, Vec<u8>)>> {
     let offered = FIXED_NEWSTYLE | NO_ZEROES;
     if !say(output, &bytes_of(&Greeting { flags: offered }))? || !has_more(input)? {
@@ -48,11 +45,20 @@ pub(super) fn negotiate(
     if flags & !u32::from(offered) != 0 {
         return Err(violation(format!("it sent the unknown handshake flags {flags:#x}")));
     }
-    let mut terms = Terms { size_bytes, offer, structured: false, allocation: false };
+    let mut terms = Terms {
+        size_bytes: 0,
+        export: 0,
+        read_only,
+        capabilities: Capabilities::default(),
+        structured: false,
+        allocation: false,
+    };
     while has_more(input)? {
         let OptionRequest { option, data } = OptionRequest::read(input)?;
         if option == option::EXPORT_NAME {
-            let mut bytes = bytes_of(&terms.export());
+            let export =
+                terms.choose(exports, &data).ok_or_else(|| violation(no_such_export(exports)))?;
+            let mut bytes = bytes_of(&export);
             if flags & u32::from(NO_ZEROES) == 0 {
                 bytes.extend([0; PADDING_BYTES]);
             }
@@ -60,8 +66,11 @@ pub(super) fn negotiate(
         }
         let mut bytes = Vec::new();
         let mut add = |kind, data| OptionReply { option, kind, data }.encode(&mut bytes);
-        let last = terms.answer(option, &data, &mut add).err().unwrap_or(reply::ACK);
-        add(last, Vec::new());
+        let last = terms.answer(exports, option, &data, &mut add).err().unwrap_or(reply::ACK);
+        add(
+            last,
+            if last == reply::ERR_UNKNOWN { no_such_export(exports).into() } else { Vec::new() },
+        );
         if option == option::GO && last == reply::ACK {
             return Ok(Some((terms, bytes)));
         }
@@ -70,6 +79,13 @@ pub(super) fn negotiate(
         }
     }
     Ok(None)
+}
+
+fn no_such_export(exports: &[service::Export<'_>]) -> String {
+    format!(
+        "the export's name must be one of {:.2000}",
+        Vec::from_iter(exports.iter().map(|export| export.name)).join(", ")
+    )
 }
 
 /// Whether the client was still there.
@@ -84,6 +100,7 @@ impl Terms {
     /// Adds the replies that precede the acknowledgement, or fails with the kind of error reply.
     fn answer(
         &mut self,
+        exports: &[service::Export<'_>],
         option: u32,
         data: &[u8],
         add: &mut impl FnMut(u32, Vec<u8>),
@@ -92,7 +109,9 @@ impl Terms {
             option::ABORT => {}
             option::LIST => {
                 require(data.is_empty())?;
-                add(reply::SERVER, bytes_of(&Vec::<u8>::new()));
+                exports.iter().for_each(|export| {
+                    add(reply::SERVER, bytes_of(&export.name.as_bytes().to_vec()))
+                });
             }
             option::STRUCTURED_REPLY => {
                 require(data.is_empty())?;
@@ -101,7 +120,8 @@ impl Terms {
             option::INFO | option::GO => {
                 let query: ExportQuery = decode(data).map_err(|_| reply::ERR_INVALID)?;
                 require(query.name.len() <= MAX_STRING_BYTES)?;
-                add(reply::INFO, [bytes_of(&info::EXPORT), bytes_of(&self.export())].concat());
+                let export = self.choose(exports, &query.name).ok_or(reply::ERR_UNKNOWN)?;
+                add(reply::INFO, [bytes_of(&info::EXPORT), bytes_of(&export)].concat());
                 add(reply::INFO, [bytes_of(&info::BLOCK_SIZE), bytes_of(&BLOCK_SIZES)].concat());
             }
             option::LIST_META_CONTEXT => {
@@ -129,14 +149,18 @@ impl Terms {
         Ok(())
     }
 
-    fn export(self) -> Export {
+    fn choose(&mut self, exports: &[service::Export<'_>], name: &[u8]) -> Option<Export> {
         use export_flag::*;
-        let Offer { read_only, lacks_flush, lacks_fua } = self.offer;
+        self.export = exports
+            .iter()
+            .position(|export| exports.len() == 1 || export.name.as_bytes() == name)?;
+        let service::Export { disk, capabilities: can, .. } = exports[self.export];
+        (self.size_bytes, self.capabilities) = (disk.size_bytes(), can);
         let always = HAS_FLAGS | SEND_CACHE | CAN_MULTI_CONN;
-        let syncs = (u16::from(!lacks_flush) * SEND_FLUSH) | (u16::from(!lacks_fua) * SEND_FUA);
-        let changes = if read_only { READ_ONLY } else { SEND_TRIM | SEND_WRITE_ZEROES };
+        let syncs = (u16::from(can.has_flush) * SEND_FLUSH) | (u16::from(can.has_fua) * SEND_FUA);
+        let changes = if self.read_only { READ_ONLY } else { SEND_TRIM | SEND_WRITE_ZEROES };
         let whole_reads = if self.structured { SEND_DF } else { 0 };
-        Export { size_bytes: self.size_bytes, flags: always | syncs | changes | whole_reads }
+        Some(Export { size_bytes: self.size_bytes, flags: always | syncs | changes | whole_reads })
     }
 }
 

@@ -161,7 +161,7 @@ fn tcp_uri(mut address: SocketAddr) -> String {
 }
 
 /// Also escapes what a URI allows but QEMU's and fio's option lists do not, such as commas.
-fn escape(path: &Path) -> String {
+pub(super) fn escape(path: &Path) -> String {
     let escaped = path.as_os_str().as_bytes().iter().map(|&byte| {
         if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
             char::from(byte).to_string()

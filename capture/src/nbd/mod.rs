@@ -18,8 +18,8 @@ mod supervisor;
 mod transmission;
 mod turns;
 
-pub(crate) use handshake::Offer;
 pub(crate) use listener::Listener;
 pub use server::{NbdHandle, NbdServer};
+pub(crate) use service::Export;
 
 use crate::sync::{lock, wait};

@@ -11,7 +11,7 @@ use iolog::{Disk, Error, Result};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::listener::Listener;
-use super::service::{Service, Settings, Status};
+use super::service::{Export, Service, Settings, Status};
 use super::supervisor;
 use crate::Origins;
 
@@ -60,7 +60,7 @@ impl NbdServer {
     iolog::setters! {
         /// Refuses every request that would change the disk.
         #[must_use]
-        read_only: bool => settings.offer.read_only = read_only,
+        read_only: bool => settings.read_only = read_only,
         /// Gives requests on a Unix socket the process that connected as their origin.
         #[must_use]
         origins: Arc<Origins> => settings.origins = Some(origins),
@@ -69,9 +69,14 @@ impl NbdServer {
         on_warning: impl Fn(&str) + Send + Sync + 'static => settings.on_warning = Some(Box::new(on_warning)),
     }
 
-    pub(crate) fn offer(mut self, offer: super::Offer) -> Self {
-        self.settings.offer = offer;
-        self
+    /// The same as [`uri`](Self::uri), for the export with this name.
+    pub(crate) fn uri_of(&self, name: &str) -> String {
+        let name = super::listener::escape(name.as_ref());
+        match self.uri().split_once('?') {
+            Some((front, query)) => format!("{front}{name}?{query}"),
+            None if name.is_empty() => self.uri().to_owned(),
+            None => format!("{}/{name}", self.uri()),
+        }
     }
 
     /// The URI for clients on this machine. They may connect before [`serve`](Self::serve) runs.
@@ -89,11 +94,15 @@ impl NbdServer {
     /// On return no call into the disk is running, and none will start. The disk is not flushed.
     /// Clients can delay the return by about two seconds; a call into the disk is always awaited.
     pub fn serve(&self, disk: &dyn Disk) -> Result<()> {
+        self.serve_exports(&[Export { name: "", disk, capabilities: Default::default() }])
+    }
+
+    pub(crate) fn serve_exports(&self, exports: &[Export<'_>]) -> Result<()> {
         let serving = self.serving.try_lock();
         if matches!(serving, Err(TryLockError::WouldBlock)) {
             return Err(Error::invalid("it is serving a disk already").at(self.uri()));
         }
-        let service = Service::new(disk, &self.settings, &self.control.status);
+        let service = Service::new(exports, &self.settings, &self.control.status);
         supervisor::run(&service, &self.listener, &self.control.bell)
             .map_err(|error| Error::from(error).at(self.uri()))
     }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use iolog::Disk;
+use iolog::{Capabilities, Disk};
 
-use super::handshake;
 use super::memory::Memory;
 use crate::Origins;
 use crate::range_lock::RangeLock;
@@ -16,7 +15,7 @@ type Notify = Box<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Settings {
-    pub(super) offer: handshake::Offer,
+    pub(super) read_only: bool,
     pub(super) origins: Option<Arc<Origins>>,
     pub(super) on_warning: Option<Notify>,
 }
@@ -27,17 +26,30 @@ pub(super) struct Status {
     pub(super) clients_served: AtomicU64,
 }
 
+/// A disk under a name. If it is the only one, it answers to any.
+pub(crate) struct Export<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) disk: &'a dyn Disk,
+    pub(crate) capabilities: Capabilities,
+}
+
 pub(super) struct Service<'a> {
-    pub(super) disk: &'a dyn Disk,
-    pub(super) ranges: RangeLock,
+    pub(super) exports: &'a [Export<'a>],
+    /// One for each export.
+    pub(super) ranges: Vec<RangeLock>,
     pub(super) memory: Memory,
     pub(super) settings: &'a Settings,
     pub(super) status: &'a Status,
 }
 
 impl<'a> Service<'a> {
-    pub(super) fn new(disk: &'a dyn Disk, settings: &'a Settings, status: &'a Status) -> Self {
-        Self { disk, ranges: RangeLock::default(), memory: Memory::default(), settings, status }
+    pub(super) fn new(
+        exports: &'a [Export<'a>],
+        settings: &'a Settings,
+        status: &'a Status,
+    ) -> Self {
+        let ranges = exports.iter().map(|_| RangeLock::default()).collect();
+        Self { exports, ranges, memory: Memory::default(), settings, status }
     }
 
     pub(super) fn is_stopping(&self) -> bool {

@@ -128,14 +128,18 @@ impl<'a, R: Read + Send, W: Write + Send> Connection<'a, R, W> {
         }
         // Claimed before the next request can be read, so that overlapping ones keep their order.
         let access = Access { extent: command.extent, is_change: command.kind.is_change() };
-        let claim = self.service.ranges.claim(access);
+        let claim = self.service.ranges[self.terms.export].claim(access);
         self.turns.put_down(input, is_slow || claim.may_have_to_wait(), || {
             let builder = thread::Builder::new().name("nbd".into());
             builder.spawn_scoped(scope, || self.work(scope)).is_ok()
         });
         claim.wait_until_free();
         let began = Instant::now();
-        let answer = command.execute(self.service.disk, job.buffer(own), self.flags);
+        let answer = command.execute(
+            self.service.exports[self.terms.export].disk,
+            job.buffer(own),
+            self.flags,
+        );
         self.pace.note(command, began.elapsed());
         drop(claim);
         self.replies.add(&request, &answer);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use iolog::files::sync_folder_of;
-use iolog::{Disk, Error, FileDisk, Fingerprint, LoggerBuilder, Result};
+use iolog::{Device, Disk, Error, FileDisk, Fingerprint, Header, LoggerBuilder, Result};
 use iolog_formats::{Image, ImageFormat, ImageOptions};
 
 use super::{Recorder, Way};
@@ -19,7 +19,7 @@ impl Recorder {
         size_bytes: Option<u64>,
     ) -> Result<Image> {
         let (options, is_traced) =
-            (options.read_only(self.offer.read_only), matches!(self.way, Way::Tracer(_)));
+            (options.read_only(self.read_only), matches!(self.way, Way::Tracer(_)));
         let existed = options.exists(name);
         let image = match (existed, size_bytes) {
             (false, None) => {
@@ -46,9 +46,13 @@ impl Recorder {
                 &format!("{} exists and keeps its {found_bytes} bytes", name.display()),
             );
         }
-        (self.offer.lacks_flush, self.offer.lacks_fua) =
-            (!image.capabilities().has_flush, !image.capabilities().has_fua);
-        if self.offer.lacks_flush && !self.offer.read_only {
+        self.capabilities.push(image.capabilities());
+        if let Way::Tracer(tracer) = &self.way
+            && self.capabilities.len() == tracer.images().len()
+        {
+            tracer.check_images()?;
+        }
+        if !image.capabilities().has_flush && !self.read_only {
             self.doubts.push(
                 "the image's NBD server has no flush, so the log cannot show what was durable",
             );
@@ -80,19 +84,28 @@ impl Recorder {
 
     /// Has a log's header say what `image` is like now, and what the front end cannot see.
     pub fn describe(&self, builder: LoggerBuilder, image: &Image) -> Result<LoggerBuilder> {
-        let base = Fingerprint::of(image, image.as_file().map(FileDisk::file))?;
-        let mut builder = builder.base(&base).disk_size_bytes(image.size_bytes());
-        match self.way {
-            Way::Nbd(_) if self.offer.lacks_flush => {
-                builder = builder.metadata(iolog::Header::NO_FLUSHES_KEY, "true")
-            }
-            Way::Nbd(_) | Way::Tracer(_) => {}
+        let Device { metadata, sector_size_bytes, .. } = self.describe_device("", image)?;
+        let builder = metadata
+            .into_iter()
+            .fold(builder, |builder, (key, value)| builder.metadata(key, value));
+        Ok(sector_size_bytes
+            .into_iter()
+            .fold(builder.disk_size_bytes(image.size_bytes()), LoggerBuilder::sector_size_bytes))
+    }
+
+    /// The same for one of several disks.
+    pub fn describe_device(&self, name: &str, image: &Image) -> Result<Device> {
+        let mut device = Device::new(0, name)
+            .base(&Fingerprint::of(image, image.as_file().map(FileDisk::file))?);
+        device.size_bytes = Some(image.size_bytes());
+        device.sector_size_bytes = image.as_file().and_then(FileDisk::sector_size_bytes);
+        let unseen = match self.way {
+            Way::Nbd(_) if !image.capabilities().has_flush => Some(Header::NO_FLUSHES_KEY),
             #[cfg(feature = "fuse")]
-            Way::Mount(.., Some(_)) => {}
-            #[cfg(feature = "fuse")]
-            Way::Mount(.., None) => builder = builder.metadata(iolog::Header::NO_SYNCS_KEY, "true"),
-        }
-        let sector_bytes = image.as_file().and_then(FileDisk::sector_size_bytes);
-        Ok(sector_bytes.into_iter().fold(builder, LoggerBuilder::sector_size_bytes))
+            Way::Mount(.., None) => Some(Header::NO_SYNCS_KEY),
+            _ => None,
+        };
+        device.metadata.extend(unseen.map(|key| (key.into(), "true".into())));
+        Ok(device)
     }
 }

@@ -2,25 +2,26 @@
 
 mod image;
 mod marks;
+mod serving;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, mpsc};
 
-use iolog::{Disk, Error, Exit, ExitStatus, Logged, Logger, Result};
+use iolog::{Capabilities, Device, Disk, Error, ExitStatus, Logged, Logger, Result};
 use marks::MarkListener;
 pub use marks::send_mark;
 
+use self::serving::{Served, beside};
 #[cfg(feature = "fuse")]
 use crate::fuse::Mount;
-use crate::nbd::Offer;
 use crate::supervision::watch::Watch;
 use crate::supervision::{Audit, Launch, Notice, Notify, Order, doubt, warn};
 #[cfg(feature = "fuse")]
 use crate::tracer::SyncWatch;
 use crate::tracer::{Tracer, TracerOptions};
-use crate::{Hint, NbdServer, Origins};
+use crate::{NbdServer, Origins};
 
 /// Leaves room for a socket's name within the kernel's limit on its path.
 const LONGEST_FOLDER_BYTES: usize = 70;
@@ -64,7 +65,9 @@ pub enum FrontEnd {
 pub struct Recorder {
     way: Way,
     marks: MarkListener,
-    offer: Offer,
+    read_only: bool,
+    /// Of the images that it has opened, in that order.
+    capabilities: Vec<Capabilities>,
     punch_is_discard: bool,
     /// Those that came before there was a log.
     doubts: Vec<&'static str>,
@@ -110,7 +113,7 @@ impl Recorder {
             }
             #[cfg(feature = "fuse")]
             FrontEnd::Mount { folder, punch_is_discard, watches_syncs } => {
-                crate::fuse::check_folder(&folder)?;
+                crate::fuse::prepare_folder(&folder)?;
                 let syncs = match watches_syncs {
                     Some(true) => Some(SyncWatch::new(true).map_err(|error| {
                         Error::from(error).at("cannot watch for sync and syncfs")
@@ -126,7 +129,8 @@ impl Recorder {
         Ok(Self {
             way,
             marks,
-            offer: Offer::default(),
+            read_only: false,
+            capabilities: Vec::new(),
             doubts: Vec::new(),
             audit: None,
             punch_is_discard,
@@ -139,7 +143,7 @@ impl Recorder {
     /// Refuses every request that would change the disk.
     #[must_use]
     pub fn read_only(self, read_only: bool) -> Self {
-        Self { offer: Offer { read_only, ..self.offer }, ..self }
+        Self { read_only, ..self }
     }
 
     /// Has `audit` look for what tracing has missed, once the image stands still.
@@ -159,13 +163,62 @@ impl Recorder {
         self,
         disk: Arc<dyn Disk>,
         logger: &Logger,
+        launch: Option<&dyn Fn(&Path) -> Command>,
+    ) -> Result<Option<ExitStatus>> {
+        let launch = launch.map(|launch| move |addresses: &[PathBuf]| launch(&addresses[0]));
+        self.run_devices(
+            vec![(Device::default(), disk)],
+            logger,
+            launch.as_ref().map(|launch| launch as _),
+        )
+    }
+
+    /// The same for several disks, in the order in which their images were opened. `launch` is given the address
+    /// of each. Over NBD a disk's name is that of its export, and in a mount that of its folder.
+    pub fn run_devices(
+        self,
+        disks: Vec<(Device, Arc<dyn Disk>)>,
+        logger: &Logger,
         launch: Launch<'_>,
     ) -> Result<Option<ExitStatus>> {
-        let Self { way, marks, offer, doubts, audit, notify, orders, _folder, .. } = self;
+        let Self {
+            way,
+            marks,
+            read_only,
+            capabilities,
+            doubts,
+            audit,
+            notify,
+            orders,
+            _folder,
+            ..
+        } = self;
+        let (mut served, mut loggers, count) = (Vec::new(), Vec::new(), disks.len());
+        for (device, disk) in disks {
+            let name = device.name.clone();
+            if name.contains('/') || name == "." || name == ".." {
+                return Err(Error::invalid(format_args!(
+                    "{name:?} cannot be the name of a recorded disk"
+                )));
+            }
+            let own = if name.is_empty() && count == 1 {
+                logger.clone()
+            } else {
+                logger.add_device(device)?
+            };
+            let capabilities = capabilities.get(served.len()).copied().unwrap_or_default();
+            served.push(Served {
+                name,
+                disk: Arc::new(Logged::new(disk, own.clone())),
+                capabilities,
+            });
+            loggers.push(own);
+        }
+        if count == 0 {
+            return Err(Error::invalid("there is no disk to record"));
+        }
         doubts.into_iter().for_each(|text| doubt(logger, &notify, text, None));
-        let (disk, origins) =
-            (Logged::new(disk, logger.clone()), Arc::new(Origins::new(logger.clone())));
-
+        let origins = Arc::new(Origins::new(logger.clone()));
         let mut watch = Watch::new(logger, &notify, &orders.1, marks.path());
         let is_traced = matches!(way, Way::Tracer(_));
         let outcome = beside(
@@ -176,37 +229,32 @@ impl Recorder {
                     // These are about clients, and what reached the disk is logged all the same.
                     let notify = Arc::clone(&notify);
                     let server = server
-                        .offer(offer)
+                        .read_only(read_only)
                         .origins(origins)
                         .on_warning(move |warning| warn(&notify, warning));
-                    serve_nbd(&server, &disk, &mut watch, launch)
+                    serving::over_nbd(&server, &served, &mut watch, launch)
                 }
                 #[cfg(feature = "fuse")]
                 Way::Mount(options, folder, syncs) => {
                     let (logger, notify) = (logger.clone(), Arc::clone(&notify));
-                    let mount = options
-                        .read_only(offer.read_only)
+                    let options = options
+                        .read_only(read_only)
                         .origins(origins)
-                        .on_warning(move |warning| doubt(&logger, &notify, warning, None))
-                        .mount(Arc::new(disk), folder)?;
-                    let on_sync = |tid, device| mount.sync(tid, device);
-                    let spawn = |mut command: Command| match &syncs {
-                        Some(syncs) => syncs.spawn(command),
-                        None => command.spawn(),
-                    };
-                    let outcome = beside(
-                        "iolog-syncs",
-                        |ended| syncs.iter().for_each(|syncs| syncs.serve(&on_sync, ended)),
-                        || watch.run(mount.path(), launch, spawn, || mount.is_mounted()),
-                    );
-                    mount.unmount().and(outcome)
+                        .on_warning(move |warning| doubt(&logger, &notify, warning, None));
+                    serving::over_fuse(
+                        (&options, &folder),
+                        syncs.as_ref(),
+                        served,
+                        &mut watch,
+                        launch,
+                    )
                 }
-                Way::Tracer(_) if offer.read_only => {
+                Way::Tracer(_) if read_only => {
                     Err(Error::invalid("a traced program cannot be kept from writing"))
                 }
                 Way::Tracer(tracer) => {
-                    let command = watch.command(tracer.image(), launch);
-                    tracer.run(logger, command, &mut watch, audit)
+                    let command = watch.command(tracer.images(), launch);
+                    tracer.run(&loggers, command, &mut watch, audit)
                 }
             },
         );
@@ -226,40 +274,4 @@ impl Recorder {
         let exit = outcome?;
         closed.map(|()| exit.map(|exit| exit.status))
     }
-}
-
-/// Runs `serve` on a thread for as long as `work` runs. What it is given can be read once that ends.
-fn beside<T>(
-    name: &str,
-    serve: impl FnOnce(&std::io::PipeReader) + Send,
-    work: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let (ended, working) = std::io::pipe()?;
-    std::thread::scope(|scope| {
-        std::thread::Builder::new().name(name.into()).spawn_scoped(scope, || serve(&ended))?;
-        let _closes_on_any_return = working;
-        work()
-    })
-}
-
-fn serve_nbd(
-    server: &NbdServer,
-    disk: &dyn Disk,
-    watch: &mut Watch<'_>,
-    launch: Launch<'_>,
-) -> Result<Option<Exit>> {
-    let exit = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("iolog-nbd".into());
-        let serving = thread.spawn_scoped(scope, || server.serve(disk))?;
-        let (uri, spawn) = (Path::new(server.uri()), |mut command: Command| command.spawn());
-        let outcome = watch.run(uri, launch, spawn, || !serving.is_finished());
-        server.handle().stop();
-        let served = serving.join();
-        served.unwrap_or_else(|_| Err(Error::invalid("the NBD server panicked"))).and(outcome)
-    })?;
-    if exit.is_some() && server.handle().clients_served() == 0 {
-        let text = "the command never connected; the disk's address is an NBD URI";
-        doubt(watch.logger, watch.notify, text, Some(Hint::GivePath));
-    }
-    Ok(exit)
 }

@@ -2,7 +2,7 @@
 
 pub(crate) mod watch;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ use crate::Hint;
 /// The variable in which a recorded command finds the socket for [`send_mark`](crate::send_mark).
 pub const CONTROL_VARIABLE: &str = "IOLOG_CONTROL";
 
-/// What to run: given the disk's URI or path, it returns the command.
-pub(crate) type Launch<'a> = Option<&'a dyn Fn(&Path) -> Command>;
+/// What to run: given each disk's URI or path, it returns the command.
+pub(crate) type Launch<'a> = Option<&'a dyn Fn(&[PathBuf]) -> Command>;
 
 /// What a recorder has to tell while it runs.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Notice<'a> {
-    /// The disk can now be reached at this URI or path.
+    /// The disk can now be reached at this URI or path. Each of several gets a notice, in their order.
     Ready(&'a Path),
     /// The traced process has ended.
     Ended(Exit),

@@ -33,22 +33,22 @@ impl<'a> Watch<'a> {
         Self { logger, notify, orders, control, told_of_error: false, last_save: None }
     }
 
-    pub(crate) fn command(&self, address: &Path, launch: Launch<'_>) -> Option<Command> {
-        let mut command = launch?(address);
+    pub(crate) fn command(&self, addresses: &[PathBuf], launch: Launch<'_>) -> Option<Command> {
+        let mut command = launch?(addresses);
         command.env(CONTROL_VARIABLE, self.control);
         Some(command)
     }
 
-    /// For a front end that serves the disk at `address`.
+    /// For a front end that serves the disks at `addresses`.
     pub(crate) fn run(
         &mut self,
-        address: &Path,
+        addresses: &[PathBuf],
         launch: Launch<'_>,
         spawn: impl FnOnce(Command) -> std::io::Result<Child>,
         is_serving: impl Fn() -> bool,
     ) -> Result<Option<Exit>> {
-        (self.notify)(Notice::Ready(address));
-        let child = self.command(address, launch).map(|command| {
+        addresses.iter().for_each(|address| (self.notify)(Notice::Ready(address)));
+        let child = self.command(addresses, launch).map(|command| {
             let place = format!("cannot run {}", command.get_program().display());
             spawn(command).map_err(|error| Error::from(error).at(place))
         });

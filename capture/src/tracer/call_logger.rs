@@ -32,18 +32,19 @@ struct Piece {
 }
 
 pub(super) struct CallLogger<'a> {
-    logger: &'a Logger,
+    /// One for each image.
+    loggers: &'a [Logger],
     keeps_reads: bool,
     keeps_writes: bool,
     data: Vec<u8>,
 }
 
 impl<'a> CallLogger<'a> {
-    pub(super) fn new(logger: &'a Logger) -> Self {
-        let header = logger.header();
+    pub(super) fn new(loggers: &'a [Logger]) -> Self {
+        let header = loggers[0].header();
         let [keeps_reads, keeps_writes] =
             [header.read_payload, header.write_payload].map(|kept| kept != Payload::None);
-        Self { logger, keeps_reads, keeps_writes, data: Vec::new() }
+        Self { loggers, keeps_reads, keeps_writes, data: Vec::new() }
     }
 
     /// Each thread is a queue, so that a replay keeps its calls in order.
@@ -52,7 +53,7 @@ impl<'a> CallLogger<'a> {
         let flags = flags.with_fua(step.fua).with_queue(tid).with_origin(issuer.origin);
         let registers =
             Registers::new(issuer.register_mask, &issuer.register_values).unwrap_or_default();
-        let logger = self.logger;
+        let logger = &self.loggers[step.device];
         let start = |request: Request<'_>| {
             logger.start_sampled(request.flags(flags), &issuer.stack, registers)
         };
@@ -93,7 +94,7 @@ impl<'a> CallLogger<'a> {
         is_untouched: impl Fn() -> bool,
         blind_spots: &mut BlindSpots<'_>,
     ) {
-        let (logger, kind) = (self.logger, step.action.op().kind());
+        let (logger, kind) = (&self.loggers[step.device], step.action.op().kind());
         for Piece { token, part, logged } in pieces {
             let Ok(total_bytes) = u64::try_from(result) else {
                 logger.complete(token, Err(errno(result)));

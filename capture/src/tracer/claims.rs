@@ -7,7 +7,8 @@ use super::sys::{self, Tid};
 
 #[derive(Clone, Default)]
 pub(super) struct Claims {
-    pub(super) ranges: Vec<Access>,
+    /// Each with its image.
+    pub(super) ranges: Vec<(usize, Access)>,
     /// A descriptor whose cursor it uses. The kernel picks the offset only once the call runs.
     pub(super) cursor: Option<(Tid, i32)>,
 }
@@ -19,9 +20,14 @@ impl Claims {
 
     /// Bytes that they share and that one of them changes.
     pub(super) fn clash(&self, other: &Self) -> Option<Extent> {
-        self.ranges
-            .iter()
-            .find_map(|ours| other.ranges.iter().find_map(|&theirs| ours.conflict(theirs)))
+        let clash = |&(device, ours): &(usize, Access)| {
+            other
+                .ranges
+                .iter()
+                .filter(|theirs| theirs.0 == device)
+                .find_map(|theirs| ours.conflict(theirs.1))
+        };
+        self.ranges.iter().find_map(clash)
     }
 
     pub(super) fn shares_cursor(&self, other: &Self) -> bool {
@@ -30,6 +36,6 @@ impl Claims {
 
     /// Whether it depends on the size or sets it, and so waits for everything.
     pub(super) fn is_total(&self) -> bool {
-        self.ranges.iter().any(|range| range.extent == Extent::ALL)
+        self.ranges.iter().any(|range| range.1.extent == Extent::ALL)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::image::Image;
+use super::images::Images;
 use super::sys::{self, Tid};
 use crate::Order;
 use crate::supervision::{Notify, warn};
@@ -75,5 +75,5 @@ pub(super) struct Living {
     /// By job control.
     pub(super) stopped: std::collections::BTreeSet<Tid>,
     /// Once the tracing has ended, unless what runs on could change it without that showing.
-    pub(super) quiet_image: Option<Image>,
+    pub(super) quiet_images: Option<Images>,
 }

@@ -13,6 +13,7 @@ mod claims;
 mod descriptors;
 mod filter;
 mod image;
+mod images;
 mod in_flight;
 mod job;
 mod launch;
@@ -39,7 +40,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use image::Image;
+use images::Images;
 use iolog::{Error, Exit, Logger, Result};
 use job::{Job, Living};
 use launch::panicked;
@@ -57,13 +58,14 @@ use crate::{Notice, Order, status};
 
 /// What the tracing thread is given once there is a log.
 struct Work {
-    logger: Logger,
+    /// One for each image.
+    loggers: Vec<Logger>,
     notify: Notify,
     command: Option<Command>,
 }
 
 pub(crate) struct Tracer {
-    image: PathBuf,
+    images: Vec<PathBuf>,
     is_attached: bool,
     living: Arc<Mutex<Living>>,
     /// Dropping it asks an attached tracer to leave.
@@ -76,21 +78,21 @@ pub(crate) struct Tracer {
 impl Tracer {
     /// Returns once a process to attach to stands still.
     pub(crate) fn new(options: TracerOptions) -> Result<Self> {
-        let (image, is_attached) = (options.image.clone(), options.pid.is_some());
+        let (images, is_attached) = (options.images.clone(), options.pid.is_some());
         let (living, (rung, doorbell)) = (Arc::default(), std::io::pipe()?);
         let ((work, given), (tell_ready, ready)) = (mpsc::channel(), mpsc::channel());
         let shared = Arc::clone(&living);
         let trace = move || {
             let seized = options.pid.map(attach::attach).transpose();
             // Before the base is copied, so that a change from outside during that is noticed.
-            let early = Image::open(&options.image);
+            let early = Images::open(&options.images);
             let _ =
                 tell_ready.send((sys::own_tid(), seized.as_ref().map(drop).map_err(Error::clone)));
-            let (Ok(seized), Ok(Work { logger, notify, command })) = (seized, given.recv()) else {
+            let (Ok(seized), Ok(Work { loggers, notify, command })) = (seized, given.recv()) else {
                 return Ok(None);
             };
-            let image = early.or_else(|_| Image::open(&options.image))?;
-            let session = Session::new(&options, image, &logger, &notify, &shared);
+            let images = early.or_else(|_| Images::open(&options.images))?;
+            let session = Session::new(&options, images, &loggers, &notify, &shared);
             match (seized, command) {
                 (Some(seized), None) => session.follow_attached(seized, rung),
                 (None, Some(command)) => session.follow_launched(command),
@@ -100,24 +102,33 @@ impl Tracer {
         let thread = Some(std::thread::Builder::new().name("iolog-tracer".into()).spawn(trace)?);
         let (tid, seized) = ready.recv().map_err(|_| panicked())?;
         let (doorbell, work) = (Some(doorbell), Some(work));
-        let tracer = Self { image, is_attached, living, doorbell, work, thread, tid };
+        let tracer = Self { images, is_attached, living, doorbell, work, thread, tid };
         seized.map(|()| tracer)
     }
 
-    pub(crate) fn image(&self) -> &Path {
-        &self.image
+    /// Refuses them while that still costs no log.
+    pub(crate) fn check_images(&self) -> Result<()> {
+        Images::open(&self.images).map(drop)
+    }
+
+    pub(crate) fn images(&self) -> &[PathBuf] {
+        &self.images
     }
 
     /// Traces until every process has ended or, if attached, until [`Order::Stop`]. Returns how
     /// the command ended.
     pub(crate) fn run(
         mut self,
-        logger: &Logger,
+        loggers: &[Logger],
         command: Option<Command>,
         watch: &mut Watch<'_>,
         audit: Option<Audit>,
     ) -> Result<Option<Exit>> {
-        let work = Work { logger: logger.clone(), notify: Arc::clone(watch.notify), command };
+        if loggers.len() != self.images.len() {
+            return Err(Error::invalid("the tracer needs one image for each disk"));
+        }
+        let logger = watch.logger;
+        let work = Work { loggers: loggers.to_vec(), notify: Arc::clone(watch.notify), command };
         self.work.take().and_then(|sender| sender.send(work).ok()).ok_or_else(panicked)?;
         let mut job = Job::new(&self.living, watch.notify);
         while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
@@ -131,15 +142,15 @@ impl Tracer {
             }
         }
         let exit = self.join()?.filter(|_| !self.is_attached);
-        let Living { all, mut quiet_image, .. } = std::mem::take(&mut *lock(&self.living));
+        let Living { all, mut quiet_images, .. } = std::mem::take(&mut *lock(&self.living));
         let runs_on = self.is_attached && !all.is_empty();
         if runs_on {
             (watch.notify)(Notice::Detached);
         }
         let mut is_as_left = || {
             !runs_on
-                || quiet_image.take_if(|image| image.has_changed_unseen()).is_none()
-                    && quiet_image.is_some()
+                || quiet_images.take_if(Images::has_changed_unseen).is_none()
+                    && quiet_images.is_some()
         };
         if let Some(audit) = audit.filter(|_| is_as_left() && logger.commit().is_ok()) {
             let found = audit();

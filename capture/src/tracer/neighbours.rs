@@ -16,8 +16,8 @@ const MAX_TOLD: usize = 8;
 const MAX_REMEMBERED: usize = 4096;
 
 pub(super) struct Neighbours {
-    folder: Identity,
-    path: Option<PathBuf>,
+    /// Those that hold an image.
+    folders: Vec<(Identity, PathBuf)>,
     /// A program that we launch inherits these, wherever the user has sent them.
     own_outputs: [Identity; 2],
     /// By name, since inodes are used again.
@@ -26,11 +26,10 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub(super) fn new(folder: Option<&Path>) -> Self {
+    pub(super) fn new<'a>(folders: impl Iterator<Item = &'a Path>) -> Self {
         let own_outputs = [Identity::at(io::stdout(), ""), Identity::at(io::stderr(), "")];
         Self {
-            folder: folder.map_or(Identity::Other, Identity::of_path),
-            path: folder.map(Path::to_owned),
+            folders: folders.map(|path| (Identity::of_path(path), path.to_owned())).collect(),
             own_outputs: own_outputs.map(|output| output.unwrap_or(Identity::Other)),
             met: HashSet::new(),
             told: 0,
@@ -46,7 +45,8 @@ impl Neighbours {
         file: Identity,
         data: impl FnOnce() -> Vec<Span>,
     ) -> Option<PathBuf> {
-        let may_be_near = file.device().is_some() && file.device() == self.folder.device();
+        let may_be_near = file.device().is_some()
+            && self.folders.iter().any(|ours| ours.0.device() == file.device());
         if !may_be_near || self.told >= MAX_TOLD || self.own_outputs.contains(&file) {
             return None;
         }
@@ -58,8 +58,9 @@ impl Neighbours {
         self.met.insert(path.clone()).then_some(())?;
         // The name is one of ours, unless the process has mounts of its own.
         let is_near = path.ancestors().skip(1).any(|folder| {
-            Some(folder) == self.path.as_deref()
-                || paths::look_up(tid, libc::AT_FDCWD, folder) == Some(self.folder)
+            self.folders.iter().any(|ours| ours.1 == folder)
+                || paths::look_up(tid, libc::AT_FDCWD, folder)
+                    .is_some_and(|found| self.folders.iter().any(|ours| ours.0 == found))
         });
         let is_news = is_near && !is_iolog_log(tid, &link, data);
         self.told += usize::from(is_news);

@@ -8,7 +8,7 @@ use iolog::RegisterMask;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TracerOptions {
-    pub(super) image: PathBuf,
+    pub(super) images: Vec<PathBuf>,
     pub(super) pid: Option<u32>,
     pub(super) stacks: bool,
     pub(super) registers: RegisterMask,
@@ -17,7 +17,18 @@ pub struct TracerOptions {
 impl TracerOptions {
     /// Traces what the recorder's command does to this file or block device, under any name.
     pub fn new(image: impl Into<PathBuf>) -> Self {
-        Self { image: image.into(), pid: None, stacks: false, registers: RegisterMask::default() }
+        Self {
+            images: vec![image.into()],
+            pid: None,
+            stacks: false,
+            registers: RegisterMask::default(),
+        }
+    }
+
+    /// Traces this one too. The images must be in the order of the recorder's [disks](crate::Recorder::run_devices).
+    pub fn and_image(mut self, image: impl Into<PathBuf>) -> Self {
+        self.images.push(image.into());
+        self
     }
 
     iolog::setters! {

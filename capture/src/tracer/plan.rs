@@ -26,6 +26,8 @@ pub(super) type AioKey = (u64, u64);
 
 /// One request.
 pub(super) struct Step {
+    /// Its image.
+    pub(super) device: usize,
     pub(super) action: Action,
     pub(super) fua: bool,
     /// Whether its offset is the file's size.
@@ -36,8 +38,8 @@ pub(super) struct Step {
 }
 
 impl Step {
-    pub(super) fn new(action: Action) -> Self {
-        Self { action, fua: false, appends: false, memory: Vec::new(), aio: None }
+    pub(super) fn new(device: usize, action: Action) -> Self {
+        Self { device, action, fua: false, appends: false, memory: Vec::new(), aio: None }
     }
 
     pub(super) fn claims(&self) -> Claims {
@@ -46,7 +48,9 @@ impl Step {
         let extents = if is_total { &[Extent::ALL] } else { op.extents() };
         let ranges = extents
             .iter()
-            .map(|&extent| iolog::state::Access { extent, is_change: op.kind().is_change() })
+            .map(|&extent| {
+                (self.device, iolog::state::Access { extent, is_change: op.kind().is_change() })
+            })
             .collect();
         Claims { ranges, cursor: None }
     }
@@ -57,18 +61,20 @@ impl Step {
 pub(super) enum After {
     #[default]
     Nothing,
-    /// An open with `O_TRUNC`, whose path seemed to lead to the image or not.
+    /// An open with `O_TRUNC`, whose path seemed to lead to this image, or to none.
     Opened {
-        was_image: bool,
+        device: Option<usize>,
     },
     /// A `truncate` whose path could not be looked up.
     Truncated {
         size_bytes: u64,
-        size_before_bytes: u64,
+        /// A bit for each image that had this size already.
+        had_size: u64,
     },
     Mounted,
     /// A call that can change the size even when it fails.
     Allocated {
+        device: usize,
         size_before_bytes: u64,
     },
     /// If it succeeds, the image has been reached in this way that we cannot follow.
@@ -104,8 +110,8 @@ impl Plan {
         Self { after, ..Self::default() }
     }
 
-    pub(super) fn of(op: Op<'static>) -> Self {
-        Self::default().with(Step::new(Action::Op(op)))
+    pub(super) fn of(device: usize, op: Op<'static>) -> Self {
+        Self::default().with(Step::new(device, Action::Op(op)))
     }
 
     pub(super) fn with(mut self, step: Step) -> Self {

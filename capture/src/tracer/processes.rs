@@ -7,7 +7,7 @@ use iolog::{Context, Exit, ExitStatus, Frame, Logger, RegisterMask};
 
 use super::arch::{Abi, Snapshot};
 use super::blind_spots::BlindSpots;
-use super::image::Image;
+use super::images::Images;
 use super::sys::Tid;
 use super::unwind::{Layout, Unwinder};
 use super::{TracerOptions, mounts, status};
@@ -55,7 +55,7 @@ impl<'a> Processes<'a> {
         &mut self,
         tid: Tid,
         pid: Tid,
-        image: &Image,
+        images: &Images,
         blind_spots: &mut BlindSpots<'_>,
     ) {
         let mut process = Process::default();
@@ -63,7 +63,7 @@ impl<'a> Processes<'a> {
         process.context.pid = Some(pid);
         self.all.insert(pid, process);
         self.renew(tid, pid);
-        self.look_for_image(tid, pid, image, blind_spots);
+        self.look_for_image(tid, pid, images, blind_spots);
     }
 
     pub(super) fn end(&mut self, pid: Tid, status: ExitStatus, blind_spots: &mut BlindSpots<'_>) {
@@ -155,12 +155,13 @@ impl<'a> Processes<'a> {
         &mut self,
         tid: Tid,
         pid: Tid,
-        image: &Image,
+        images: &Images,
         blind_spots: &mut BlindSpots<'_>,
     ) {
         let regions = Region::all(&status::folder(tid)).unwrap_or_default();
-        for region in regions.iter().filter(|region| region.inode != 0 && image.backs(tid, region))
-        {
+        for region in regions.iter().filter(|region| {
+            region.inode != 0 && images.iter().any(|image| image.backs(tid, region))
+        }) {
             self.has_mapped_image(pid, region.is_shared && region.is_writable, blind_spots);
         }
     }

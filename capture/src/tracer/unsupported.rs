@@ -19,13 +19,13 @@ impl Tracer {
             .with_hint(crate::Hint::Mount))
     }
 
-    pub(crate) fn image(&self) -> &std::path::Path {
+    pub(crate) fn images(&self) -> &[std::path::PathBuf] {
         match *self {}
     }
 
     pub(crate) fn run(
         self,
-        _: &Logger,
+        _: &[Logger],
         _: Option<Command>,
         _: &mut Watch<'_>,
         _: Option<Audit>,

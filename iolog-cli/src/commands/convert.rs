@@ -44,12 +44,16 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let out = arguments.out.as_deref().or(arguments.output.as_deref()).unwrap_or(Path::new("-"));
-    let mut trace = arguments.log.open()?;
     if arguments.to == Some(AnyFormat::Fuzz) {
+        let mut trace = arguments.log.open()?;
         let settings = arguments.log.fuzz_settings.as_ref();
         return fuzzing::write_corpus(&mut trace, arguments.window.window(), settings, out)
             .map(|()| ExitCode::SUCCESS);
     }
+    let format = Format::for_output(out, arguments.to.and_then(AnyFormat::trace))?;
+    let mut trace = arguments
+        .log
+        .open_with(&arguments.log.options().all_devices(format.can_write_devices()))?;
     trace.refuse_as_output(if out == "-" { Path::new("/dev/stdout") } else { out })?;
     let conversion = Conversion::default()
         .window(arguments.window.window())
@@ -57,8 +61,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         .compression(arguments.compression)
         .sector_size_bytes(arguments.sector_size.map(NonZeroU32::get));
     let bar = Bar::reading(trace.progress());
-    let format = arguments.to.and_then(AnyFormat::trace);
-    let warnings = write_out(conversion, &mut trace, out, format, arguments.force)?;
+    let warnings = write_out(conversion, &mut trace, out, Some(format), arguments.force)?;
     drop(bar);
     console::warn_all(&warnings);
     Ok(ExitCode::SUCCESS)

@@ -46,8 +46,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         .process(arguments.process.clone())
         .failed(arguments.failed)
         .slower_than(arguments.slower_than);
-    let mut trace =
-        arguments.query.log.open_with(&arguments.query.log.options().spool(filter.needs_scan()))?;
+    let mut trace = arguments
+        .query
+        .log
+        .open_with(&arguments.query.log.options().all_devices(true).spool(filter.needs_scan()))?;
     if filter.needs_scan() {
         filter = filter.scan(&mut trace, arguments.query.window.window())?;
         trace = if trace.can_reopen() { trace.reopen()? } else { arguments.query.log.open()? };

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{Header, OpKind, Result, Source};
-use iolog_formats::{Format, Inventory};
+use iolog_formats::{DeviceInventory, Format, Inventory};
 
 use crate::args::LogArgs;
 use crate::console::{self, row};
@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut trace = arguments.log.open()?;
+    let mut trace = arguments.log.open_all()?;
     let inventory = console::analyse(&mut trace, |trace| Inventory::take(trace))?;
     let (format, header) = (trace.format(), trace.header());
     console::answer(arguments.json, &inventory.to_json(format, header), |out| {
@@ -49,8 +49,19 @@ fn print(
     row(out, "write payload", format!("{} (writes with data: {writes})", header.write_payload))?;
     row(out, "read payload", format!("{} (reads with one: {reads})", header.read_payload))?;
     row(out, "digest block", header.digest_block.size_bytes())?;
-    row(out, "disk size", or_unknown(header.disk_size_bytes.map(size)))?;
-    row(out, "highest byte", size(inventory.highest_byte))?;
+    if inventory.devices.is_empty() {
+        row(out, "disk size", or_unknown(header.disk_size_bytes.map(size)))?;
+        row(out, "highest byte", size(inventory.highest_byte))?;
+    }
+    for DeviceInventory { name, size_bytes, requests, highest_byte, .. } in &inventory.devices {
+        let (disk_size, requests) =
+            (or_unknown(size_bytes.map(size)), units::counted(*requests, "request"));
+        row(
+            out,
+            "device",
+            format_args!("{name}: size {disk_size}, {requests}, highest byte {highest_byte}"),
+        )?;
+    }
     row(out, "sector size", or_unknown(header.sector_size_bytes.map(|bytes| bytes.to_string())))?;
     row(out, "started", or_unknown(header.start_unix_ns.map(units::date)))?;
     row(out, "duration", or_unknown(inventory.duration_ns().map(units::time)))?;

@@ -14,6 +14,7 @@ mod man;
 mod map;
 #[cfg(target_os = "linux")]
 mod mark;
+mod merge;
 #[cfg(target_os = "linux")]
 mod record;
 mod replay;
@@ -75,6 +76,8 @@ commands! { definition;
     Check(check),
     /// Write a log, or a part of it, in another format
     Convert(convert),
+    /// Join separate logs by their wall clocks, each as a disk of one log
+    Merge(merge),
     /// Make up a workload from a seed
     Generate(generate),
     /// Find the smallest log for which a command still fails

@@ -41,7 +41,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    if !arguments.command.has_placeholder() {
+    if !arguments.command.mentions("") {
         return Err(Error::invalid("give a command after --, with {} where the log's path goes"));
     }
     arguments.command.check_program()?;
@@ -56,7 +56,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         let (tries, requests) = watched.progress();
         (format!("{requests} requests left after {tries} tries"), 0, None)
     });
-    let command_for = |log: &std::path::Path| arguments.command.for_path(log);
+    let command_for = |log: &std::path::Path| arguments.command.for_paths(&[("", log)]);
     let (timeout, must_print) = (arguments.timeout, arguments.must_print.as_deref());
     let shrunk = shrinker.shrink_with_command(&mut trace, command_for, timeout, must_print);
     drop(bar);

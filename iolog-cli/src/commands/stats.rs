@@ -14,7 +14,7 @@ use crate::units::{bytes, time};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// Also give the figures of each queue, process, mark, call site or whole call stack
+    /// Also give the figures of each device, queue, process, mark, call site or whole call stack
     #[arg(long, value_name = "WHAT", value_parser = one_of::<GroupBy>(GroupBy::NAMES))]
     by: Option<GroupBy>,
     #[command(flatten)]
@@ -23,8 +23,9 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (window, by) = (arguments.query.window.window(), arguments.by);
-    let stats =
-        console::analyse(&mut arguments.query.log.open()?, |trace| Stats::of(trace, window, by))?;
+    let stats = console::analyse(&mut arguments.query.log.open_all()?, |trace| {
+        Stats::of(trace, window, by)
+    })?;
     console::answer(arguments.query.json, &stats, |out| print(out, &stats, by))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use iolog::{Point, Result};
-use iolog_formats::Trace;
+use iolog_formats::{Escaped, Image, Trace};
 use iolog_replay::StaleBlocks;
 
 use crate::args::{ImageArgs, LogArgs};
@@ -26,16 +26,21 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let image = arguments.image.options().read_only(true).open(&arguments.image.image)?;
-    let trace = arguments.log.open_with(&arguments.log.options().spool(true))?;
+    let (given, options) = (arguments.image.all(), arguments.image.options().read_only(true));
+    let images = given.iter().map(|(_, path)| options.open(path)).collect::<Result<Vec<_>>>()?;
+    let trace = arguments.log.open_with(&arguments.log.options().spool(true).all_devices(true))?;
     let bar = Bar::reading(trace.progress());
-    let found = iolog_replay::verify(trace, Trace::reopen, &image, arguments.until.clone())?;
+    let disks = given.iter().zip(&images).map(|((name, _), image)| (name, image as _));
+    let found = iolog_replay::verify_devices(trace, Trace::reopen, disks, arguments.until.clone())?;
     drop(bar);
-    image.close()?;
+    images.into_iter().try_for_each(Image::close)?;
     console::warn_all(&found.typed_warnings);
     let differing_bytes = found.differing_bytes();
     console::answer(arguments.json, &found.to_json(), |out| {
-        for StaleBlocks { extent, id, event_number, op, written, difference, .. } in &found.stale {
+        for StaleBlocks { device, extent, id, event_number, op, written, difference, .. } in
+            &found.stale
+        {
+            device.iter().try_for_each(|name| write!(out, "disk {}: ", Escaped(name)))?;
             writeln!(
                 out,
                 "{extent} differs from request {id} ({op} {written}, event {event_number}) {difference}"
@@ -49,7 +54,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         };
         writeln!(out, "compared {judged}: {verdict}; {unjudged} more could not be judged")?;
         found.stale.first().map_or(Ok(()), |first| {
-            writeln!(out, "to see what else touched a block: iolog blame LOG {}", first.extent)
+            let choice = if first.device.is_some() { " --device NAME" } else { "" };
+            writeln!(
+                out,
+                "to see what else touched a block: iolog blame LOG {}{choice}",
+                first.extent
+            )
         })
     })?;
     Ok(console::finding_if(!found.stale.is_empty()))

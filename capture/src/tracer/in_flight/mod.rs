@@ -13,7 +13,7 @@ use super::call::Call;
 use super::call_logger::{CallLogger, Open};
 use super::claims::Claims;
 use super::descriptors::Descriptors;
-use super::image::Image;
+use super::images::Images;
 use super::neighbours::Neighbours;
 use super::plan::{After, AioKey, Plan};
 use super::planner::{Planner, USES_URING};
@@ -44,7 +44,7 @@ struct Running {
 pub(super) struct CallsInFlight<'a> {
     pub(super) blind_spots: BlindSpots<'a>,
     logger: &'a Logger,
-    image: Image,
+    images: Images,
     has_seen_mount: bool,
     descriptors: Descriptors,
     neighbours: Neighbours,
@@ -58,19 +58,20 @@ pub(super) struct CallsInFlight<'a> {
 impl<'a> CallsInFlight<'a> {
     pub(super) fn new(
         options: &'a TracerOptions,
-        image: Image,
-        logger: &'a Logger,
+        images: Images,
+        loggers: &'a [Logger],
         notify: &'a Notify,
     ) -> Self {
+        let logger = &loggers[0];
         Self {
             logger,
             has_seen_mount: false,
             blind_spots: BlindSpots::new(logger, notify),
-            neighbours: Neighbours::new(image.folder()),
-            image,
+            neighbours: Neighbours::new(images.iter().filter_map(|image| image.folder())),
+            images,
             descriptors: Descriptors::default(),
             processes: Processes::new(logger, options),
-            call_logger: CallLogger::new(logger),
+            call_logger: CallLogger::new(loggers),
             running: HashMap::new(),
             rings: HashMap::new(),
         }
@@ -78,7 +79,11 @@ impl<'a> CallsInFlight<'a> {
 
     pub(super) fn look_for_others(&mut self, is_traced: impl Fn(Tid) -> bool) {
         self.notice_mount(std::process::id());
-        for pid in self.image.writers().filter(|&pid| pid != std::process::id() && !is_traced(pid))
+        for pid in self
+            .images
+            .iter()
+            .flat_map(|image| image.writers())
+            .filter(|&pid| pid != std::process::id() && !is_traced(pid))
         {
             let name = status::name(pid);
             self.blind_spots
@@ -89,7 +94,7 @@ impl<'a> CallsInFlight<'a> {
     /// For one that is new, or runs a new program.
     pub(super) fn process_begins(&mut self, Thread { tid, pid }: Thread) {
         self.leave_memory(pid);
-        self.processes.begin(tid, pid, &self.image, &mut self.blind_spots);
+        self.processes.begin(tid, pid, &self.images, &mut self.blind_spots);
     }
 
     /// For one that ran before we came.
@@ -130,9 +135,18 @@ impl<'a> CallsInFlight<'a> {
         if let Call::AioDestroy { context } = call {
             self.close_ring(thread, context);
         }
-        let Self { image, descriptors, neighbours, processes, blind_spots, .. } = self;
-        let planned =
-            Planner { tid, pid, image, descriptors, neighbours, processes, blind_spots }.plan(call);
+        let Self { images, descriptors, neighbours, processes, blind_spots, .. } = self;
+        let planned = Planner {
+            tid,
+            pid,
+            images,
+            device: 0,
+            descriptors,
+            neighbours,
+            processes,
+            blind_spots,
+        }
+        .plan(call);
         planned.unwrap_or_else(|error| {
             // A descriptor that has just been closed, or a thread that has just been killed.
             if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) {
@@ -173,7 +187,7 @@ impl<'a> CallsInFlight<'a> {
             self.notice_outside_change();
         }
         if is_change {
-            self.image.change_begins();
+            self.images.change_begins();
         }
         match after {
             After::BlindSpot(_) => self.blind_spots.blindness_begins(),
@@ -226,28 +240,35 @@ impl<'a> CallsInFlight<'a> {
                     self.blind_spots.beyond_tracing(pid, deed);
                 }
             }
-            After::Allocated { size_before_bytes } if !succeeded && running.claims.is_total() => {
-                if self.image.size_bytes().ok() != Some(size_before_bytes) {
+            After::Allocated { device, size_before_bytes }
+                if !succeeded && running.claims.is_total() =>
+            {
+                if self.images[device].size_bytes().ok() != Some(size_before_bytes) {
                     self.blind_spots
                         .gap_because("a fallocate that failed has changed the image's size");
                 }
             }
             _ if !succeeded => {}
-            After::Opened { was_image } => {
+            After::Opened { device } => {
                 let opened = result.and_then(|fd| self.descriptors.identity(tid, fd as i32).ok());
-                match (was_image, opened.map(|opened| opened == self.image.identity)) {
-                    (false, Some(true)) => self.log_resize_late(thread, 0, running.requests_before),
-                    (true, Some(false)) => {
+                match (device, opened.map(|opened| self.images.find(opened))) {
+                    (None, Some(Some(found))) => {
+                        self.log_resize_late(thread, found, 0, running.requests_before)
+                    }
+                    (Some(_), Some(found)) if found != device => {
                         self.blind_spots.gap_because("a path was changed while it was being opened")
                     }
                     _ => {}
                 }
             }
-            After::Truncated { size_bytes, size_before_bytes } => {
-                if size_bytes != size_before_bytes
-                    && self.image.size_bytes().ok() == Some(size_bytes)
-                {
-                    self.log_resize_late(thread, size_bytes, running.requests_before);
+            After::Truncated { size_bytes, had_size } => {
+                if let gained @ 1.. = self.images.with_size(size_bytes) & !had_size {
+                    self.log_resize_late(
+                        thread,
+                        gained.trailing_zeros() as usize,
+                        size_bytes,
+                        running.requests_before,
+                    );
                 }
             }
             After::Mounted => self.notice_mount(tid),
@@ -264,32 +285,38 @@ impl<'a> CallsInFlight<'a> {
                     self.processes.code_changed(pid);
                 }
                 if self.processes.maps_image(pid) {
-                    self.processes.look_for_image(tid, pid, &self.image, &mut self.blind_spots);
+                    self.processes.look_for_image(tid, pid, &self.images, &mut self.blind_spots);
                 }
             }
             After::PolledRing => self.processes.set_blind(pid, USES_URING, &mut self.blind_spots),
             After::Nothing | After::Allocated { .. } => {}
         }
         if running.is_change {
-            self.image.change_ends();
+            self.images.change_ends();
         }
     }
 
     /// For one that was recognised only at its exit. That is early enough if it ran alone.
-    fn log_resize_late(&mut self, thread: Thread, size_bytes: u64, requests_before: Option<u64>) {
+    fn log_resize_late(
+        &mut self,
+        thread: Thread,
+        device: usize,
+        size_bytes: u64,
+        requests_before: Option<u64>,
+    ) {
         if requests_before != Some(self.logger.requests()) {
             self.blind_spots
                 .gap_because("the image was truncated by another name, among other requests");
         }
         // Its own change is no change from outside.
-        self.image.has_changed_unseen();
-        self.enter(thread, Plan::of(Op::Resize { size_bytes }));
+        self.images.has_changed_unseen();
+        self.enter(thread, Plan::of(device, Op::Resize { size_bytes }));
         self.exit(thread, Some(0));
     }
 
     /// For good, since the end of a mount is not seen.
     fn notice_mount(&mut self, tid: Tid) {
-        if !self.has_seen_mount && self.image.is_mounted(tid) {
+        if !self.has_seen_mount && self.images.iter().any(|image| image.is_mounted(tid)) {
             self.has_seen_mount = true;
             self.blind_spots.blindness_begins();
             let text = "the device is mounted, so the log has a gap";
@@ -299,19 +326,19 @@ impl<'a> CallsInFlight<'a> {
     }
 
     fn notice_outside_change(&mut self) {
-        if self.image.has_changed_unseen() && !self.blind_spots.is_blind() {
+        if self.images.has_changed_unseen() && !self.blind_spots.is_blind() {
             self.blind_spots.gap_because("the image was changed by something that is not traced");
         }
     }
 
-    pub(super) fn into_image(self) -> Image {
-        self.image
+    pub(super) fn into_images(self) -> Images {
+        self.images
     }
 
     pub(super) fn finish(&mut self) {
         self.notice_outside_change();
         self.notice_mount(std::process::id());
-        if self.image.is_replaced() {
+        if self.images.iter().any(|image| image.is_replaced()) {
             self.blind_spots.gap_because(
                 "the image has been removed or replaced, and what now has its name is unknown",
             );

@@ -7,7 +7,7 @@ use super::{CallsInFlight, Thread};
 use crate::tracer::aio::{self, Ring};
 use crate::tracer::call::Call;
 use crate::tracer::call_logger::{NEVER_MADE, Open};
-use crate::tracer::image::Image;
+use crate::tracer::images::Images;
 use crate::tracer::plan::AioKey;
 use crate::tracer::sys::Tid;
 
@@ -25,12 +25,12 @@ impl CallsInFlight<'_> {
     pub(super) fn takes_off(&mut self, ring: (Tid, u64), key: AioKey, open: Open) {
         let (claims, Some(ring)) = (open.step.claims(), self.rings.get_mut(&ring)) else { return };
         if is_change_of(&open) {
-            self.image.change_begins();
+            self.images.change_begins();
         }
         if let Some((earlier, _)) = ring.open.insert(key, (open, claims)) {
             self.blind_spots
                 .gap_because("two AIO requests in flight have one control block and tag");
-            has_landed(&mut self.image, &earlier);
+            has_landed(&mut self.images, &earlier);
         }
     }
 
@@ -47,7 +47,7 @@ impl CallsInFlight<'_> {
         };
         for &(place, key) in names.iter().filter(|name| name.0.cast_signed() >= result) {
             let Some((open, _)) = ring.open.remove(&key) else { continue };
-            has_landed(&mut self.image, &open);
+            has_landed(&mut self.images, &open);
             let result = if place == 0 && result < 0 { result } else { NEVER_MADE };
             self.call_logger.complete(thread.tid, open, result, || true, &mut self.blind_spots);
         }
@@ -65,8 +65,10 @@ impl CallsInFlight<'_> {
                         && let Some((_, Some(Call::Transfer(transfer)))) =
                             aio::control_block(ring.tid, finished.key.0)
                         && transfer.is_write
-                        && self.descriptors.identity(ring.tid, transfer.fd).ok()
-                            == Some(self.image.identity)
+                        && self
+                            .descriptors
+                            .identity(ring.tid, transfer.fd)
+                            .is_ok_and(|file| self.images.find(file).is_some())
                     {
                         self.blind_spots.gap_because(
                             "an AIO write was still in flight when the recording began",
@@ -74,7 +76,7 @@ impl CallsInFlight<'_> {
                     }
                     continue;
                 };
-                has_landed(&mut self.image, &open);
+                has_landed(&mut self.images, &open);
                 self.call_logger.complete(
                     ring.tid,
                     open,
@@ -101,7 +103,7 @@ impl CallsInFlight<'_> {
     /// What they have in flight stays unfinished.
     pub(super) fn drop_rings(&mut self, is_gone: impl Fn(&(Tid, u64)) -> bool) {
         for (_, ring) in self.rings.extract_if(|key, _| is_gone(key)) {
-            ring.open.values().for_each(|(open, _)| has_landed(&mut self.image, open));
+            ring.open.values().for_each(|(open, _)| has_landed(&mut self.images, open));
         }
     }
 }
@@ -111,8 +113,8 @@ fn is_change_of(open: &Open) -> bool {
 }
 
 /// For an AIO request that is no longer in flight.
-fn has_landed(image: &mut Image, open: &Open) {
+fn has_landed(images: &mut Images, open: &Open) {
     if is_change_of(open) {
-        image.change_ends();
+        images.change_ends();
     }
 }

@@ -10,6 +10,7 @@ use super::blind_spots::BlindSpots;
 use super::call::{Buffers, Call, Span, Transfer};
 use super::descriptors::Descriptors;
 use super::image::Image;
+use super::images::Images;
 use super::neighbours::Neighbours;
 use super::plan::{Action, After, Plan, Step};
 use super::processes::Processes;
@@ -30,7 +31,9 @@ pub(super) const USES_URING: &str = "uses io_uring";
 pub(super) struct Planner<'a, 'b> {
     pub(super) tid: Tid,
     pub(super) pid: Tid,
-    pub(super) image: &'a Image,
+    pub(super) images: &'a Images,
+    /// The image that the last descriptor to lead to one led to.
+    pub(super) device: usize,
     pub(super) descriptors: &'a mut Descriptors,
     pub(super) neighbours: &'a mut Neighbours,
     pub(super) processes: &'a mut Processes<'b>,
@@ -52,9 +55,10 @@ fn truncates(flags: i32) -> bool {
 
 impl Planner<'_, '_> {
     pub(super) fn plan(&mut self, call: Call) -> io::Result<Plan> {
-        let (tid, is_file) = (self.tid, !self.image.is_device());
-        let resize = |size_bytes: u64| match i64::try_from(size_bytes) {
-            Ok(_) if is_file => Plan::of(Op::Resize { size_bytes }),
+        let (tid, images) = (self.tid, self.images);
+        let has_file = images.iter().any(|image| !image.is_device());
+        let resize = |device: usize, size_bytes: u64| match i64::try_from(size_bytes) {
+            Ok(_) if !images[device].is_device() => Plan::of(device, Op::Resize { size_bytes }),
             _ => Plan::default(),
         };
         Ok(match call {
@@ -72,48 +76,36 @@ impl Planner<'_, '_> {
                 plan
             }
             Call::Flush { fd } if self.is_image(fd, false)? && self.can_flush(fd)? => {
-                Plan::of(Op::Flush)
+                Plan::of(self.device, Op::Flush)
             }
-            // On a device, these leave its own cache alone.
-            Call::FlushAll { fd: None } if is_file => Plan::of(Op::Flush),
-            Call::FlushAll { fd: Some(fd) } if is_file && self.can_flush(fd)? => {
-                let is_same =
-                    self.descriptors.identity(tid, fd)?.device() == self.image.identity.device();
-                match is_same
-                    .then_some(true)
-                    .or_else(|| self.image.file_system.is_synced_by(tid, fd))
-                {
-                    Some(true) => Plan::of(Op::Flush),
-                    Some(false) => Plan::default(),
-                    None => {
-                        self.blind_spots.doubt("a syncfs may have reached the image through an overlay, and is not logged as a flush");
-                        Plan::default()
-                    }
-                }
-            }
+            Call::FlushAll { fd } if has_file => self.flush_all(fd)?,
             Call::Allocate { fd, mode, offset_bytes, length_bytes }
                 if self.is_image(fd, true)? =>
             {
                 self.allocate(mode, extent(offset_bytes, length_bytes))?
             }
-            Call::Truncate { fd, size_bytes } if self.is_image(fd, true)? => resize(size_bytes),
-            Call::TruncatePath { path, size_bytes } if is_file => {
-                match self.names_image(libc::AT_FDCWD, path) {
-                    Some(true) => resize(size_bytes),
-                    Some(false) => Plan::default(),
+            Call::Truncate { fd, size_bytes } if self.is_image(fd, true)? => {
+                resize(self.device, size_bytes)
+            }
+            Call::TruncatePath { path, size_bytes } if has_file => {
+                match self.look_up(libc::AT_FDCWD, path) {
+                    Some(device) => {
+                        device.map_or_else(Plan::default, |device| resize(device, size_bytes))
+                    }
                     None => Plan::after(After::Truncated {
                         size_bytes,
-                        size_before_bytes: self.image.size_bytes()?,
+                        had_size: images.with_size(size_bytes),
                     }),
                 }
             }
-            Call::Open { folder_fd, path, flags } if is_file && truncates(flags) => {
-                let was_image =
-                    path.and_then(|path| self.names_image(folder_fd, path)) == Some(true);
-                let plan = if was_image { resize(0) } else { Plan::default() };
-                Plan { after: After::Opened { was_image }, ..plan }
+            Call::Open { folder_fd, path, flags } if has_file && truncates(flags) => {
+                let device = path.and_then(|path| self.look_up(folder_fd, path)).flatten();
+                Plan {
+                    after: After::Opened { device },
+                    ..device.map_or_else(Plan::default, |device| resize(device, 0))
+                }
             }
-            Call::Mount if !is_file => Plan::after(After::Mounted),
+            Call::Mount if images.iter().any(Image::is_device) => Plan::after(After::Mounted),
             Call::OpenHow { folder_fd, path, address } => {
                 let [flags] = sys::read_words(tid, address).unwrap_or_default();
                 self.plan(Call::Open { folder_fd, path: Some(path), flags: flags as i32 })?
@@ -155,6 +147,33 @@ impl Planner<'_, '_> {
         })
     }
 
+    fn image(&self) -> &Image {
+        &self.images[self.device]
+    }
+
+    fn flush_all(&mut self, fd: Option<i32>) -> io::Result<Plan> {
+        let mut plan = Plan::default();
+        // On a device, these calls leave its own cache alone.
+        for (device, image) in self.images.iter().enumerate().filter(|image| !image.1.is_device()) {
+            let is_reached = match fd {
+                Some(fd) if !self.can_flush(fd)? => Some(false),
+                Some(fd)
+                    if self.descriptors.identity(self.tid, fd)?.device()
+                        != image.identity.device() =>
+                {
+                    image.file_system.is_synced_by(self.tid, fd)
+                }
+                _ => Some(true),
+            };
+            match is_reached {
+            Some(true) => plan = plan.with(Step::new(device, Action::Op(Op::Flush))),
+            Some(false) => {}
+            None => self.blind_spots.doubt("a syncfs may have reached the image through an overlay, and is not logged as a flush"),
+        }
+        }
+        Ok(plan)
+    }
+
     /// The kernel refuses the others at once, which must not look like a flush that lost data.
     fn can_flush(&mut self, fd: i32) -> io::Result<bool> {
         Ok(self.descriptors.description(self.tid, fd)?.flags & libc::O_PATH == 0)
@@ -172,11 +191,12 @@ impl Planner<'_, '_> {
         data: Option<Buffers>,
     ) -> io::Result<bool> {
         let identity = self.descriptors.identity(self.tid, fd)?;
-        let is_image = identity == self.image.identity;
+        let found = self.images.find(identity);
+        let is_image = found.is_some();
+        self.device = found.unwrap_or(self.device);
         if is_change
-            && !is_image
             && !self.processes.is_blind(self.pid)
-            && self.image.is_kin(identity)
+            && self.images.iter().any(|image| image.identity != identity && image.is_kin(identity))
         {
             self.processes.set_blind(
                 self.pid,
@@ -197,9 +217,10 @@ impl Planner<'_, '_> {
         Ok(is_image)
     }
 
-    fn names_image(&self, folder_fd: i32, address: u64) -> Option<bool> {
+    /// Which image a path leads to, if it can be followed.
+    fn look_up(&self, folder_fd: i32, address: u64) -> Option<Option<usize>> {
         let found = paths::look_up(self.tid, folder_fd, &paths::read(self.tid, address));
-        found.map(|found| found == self.image.identity)
+        found.map(|found| self.images.find(found))
     }
 
     fn transfer(&mut self, transfer: Transfer) -> io::Result<Option<Step>> {
@@ -215,14 +236,14 @@ impl Planner<'_, '_> {
             fua = is_write
                 && (open.flags & libc::O_DSYNC != 0
                     || flags & (libc::RWF_DSYNC | libc::RWF_SYNC) != 0
-                    || self.image.syncs_every_write());
+                    || self.image().syncs_every_write());
             // On Linux even a write with an offset appends.
             appends = is_write
-                && !self.image.is_device()
+                && !self.image().is_device()
                 && flags & RWF_NOAPPEND == 0
                 && (open.flags & libc::O_APPEND != 0 || flags & libc::RWF_APPEND != 0);
             at_bytes = if appends {
-                self.image.size_bytes()?
+                self.image().size_bytes()?
             } else {
                 offset_bytes.unwrap_or(open.cursor_bytes)
             };
@@ -230,12 +251,12 @@ impl Planner<'_, '_> {
         let length_bytes = memory.iter().fold(0, |sum, span| span.length_bytes.saturating_add(sum));
         Ok(extent(at_bytes, length_bytes.min(MAX_TRANSFER_BYTES)).map(|extent| {
             let op = if is_write { Op::Write(extent) } else { Op::Read(extent) };
-            Step { fua, appends, memory, ..Step::new(Action::Op(op)) }
+            Step { fua, appends, memory, ..Step::new(self.device, Action::Op(op)) }
         }))
     }
 
     fn submit(&mut self, context: u64, count: u64, address: u64) -> io::Result<Plan> {
-        let (mut plan, mut end_bytes) = (Plan::default(), 0);
+        let (mut plan, mut ends) = (Plan::default(), vec![0; self.images.len()]);
         for (place, (key, call)) in (0..).zip(aio::submissions(self.tid, address, count)) {
             let step = match call {
                 Some(Call::Transfer(transfer)) => self.transfer(transfer)?,
@@ -244,11 +265,12 @@ impl Planner<'_, '_> {
             };
             if let Some(mut step) = step {
                 if let Action::Op(Op::Write(extent)) = &mut step.action {
+                    let end_bytes = &mut ends[step.device];
                     // The kernel takes them in turn, and each append finds the file longer.
                     if step.appends {
-                        extent.offset_bytes = extent.offset_bytes.max(end_bytes);
+                        extent.offset_bytes = extent.offset_bytes.max(*end_bytes);
                     }
-                    end_bytes = end_bytes.max(extent.end_bytes());
+                    *end_bytes = extent.end_bytes().max(*end_bytes);
                 }
                 if !step.appends && plan.claims.clash(&step.claims()).is_some() {
                     self.blind_spots.doubt("requests within one io_submit overlap; the log shows that race, and a replay may end it otherwise");

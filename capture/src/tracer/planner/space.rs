@@ -19,23 +19,31 @@ const FALLOC_FL_WRITE_ZEROES: i32 = 0x80;
 impl Planner<'_, '_> {
     pub(super) fn allocate(&self, mode: i32, extent: Option<Extent>) -> io::Result<Plan> {
         let Some(extent) = extent else { return Ok(Plan::default()) };
-        let size_bytes = self.image.size_bytes()?;
-        let mut plan = Plan::after(After::Allocated { size_before_bytes: size_bytes });
+        let size_bytes = self.image().size_bytes()?;
+        let mut plan =
+            Plan::after(After::Allocated { device: self.device, size_before_bytes: size_bytes });
         plan.is_change = true;
         // Even if it logs nothing, since the size must hold still.
-        plan.claims.ranges.push(iolog::state::Access { extent, is_change: true });
+        plan.claims.ranges.push((self.device, iolog::state::Access { extent, is_change: true }));
         match mode & !(FALLOC_FL_KEEP_SIZE | FALLOC_FL_UNSHARE_RANGE) {
             0 => {}
             how @ (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE | FALLOC_FL_WRITE_ZEROES) => {
                 if let Some(extent) = extent.overlap(Extent::new(0, size_bytes)) {
                     let may_unmap = how == FALLOC_FL_PUNCH_HOLE;
-                    plan = plan.with(Step::new(Action::Op(Op::WriteZeroes { extent, may_unmap })));
+                    plan = plan.with(Step::new(
+                        self.device,
+                        Action::Op(Op::WriteZeroes { extent, may_unmap }),
+                    ));
                 }
             }
             _ => return Ok(blind_spot("moves the image's data with fallocate")),
         }
-        if mode & FALLOC_FL_KEEP_SIZE == 0 && !extent.fits(size_bytes) && !self.image.is_device() {
-            plan = plan.with(Step::new(Action::Op(Op::Resize { size_bytes: extent.end_bytes() })));
+        if mode & FALLOC_FL_KEEP_SIZE == 0 && !extent.fits(size_bytes) && !self.image().is_device()
+        {
+            plan = plan.with(Step::new(
+                self.device,
+                Action::Op(Op::Resize { size_bytes: extent.end_bytes() }),
+            ));
         }
         Ok(plan)
     }
@@ -48,18 +56,22 @@ impl Planner<'_, '_> {
         else {
             return Ok(Plan::default());
         };
-        let whole = Extent::new(0, self.image.size_bytes()?);
+
         for region in Region::all(&status::folder(self.tid))? {
             if let Some(part) =
                 Extent::between(region.addresses.start, region.addresses.end).overlap(memory)
                 && region.is_shared
-                && self.image.backs(self.tid, &region)
+                && let Some(device) =
+                    self.images.iter().position(|image| image.backs(self.tid, &region))
+                && let whole = Extent::new(0, self.images[device].size_bytes()?)
                 && let offset_bytes =
                     region.offset_bytes + (part.offset_bytes - region.addresses.start)
                 && let Some(extent) = Extent::new(offset_bytes, part.length_bytes).overlap(whole)
             {
-                plan =
-                    plan.with(Step::new(Action::Op(Op::WriteZeroes { extent, may_unmap: true })));
+                plan = plan.with(Step::new(
+                    device,
+                    Action::Op(Op::WriteZeroes { extent, may_unmap: true }),
+                ));
             }
         }
         Ok(plan)
@@ -87,10 +99,13 @@ impl Planner<'_, '_> {
             return Ok(Plan::default());
         }
         let of = |action: Option<Action>| {
-            action.map(Step::new).into_iter().fold(Plan::default(), Plan::with)
+            action
+                .map(|action| Step::new(self.device, action))
+                .into_iter()
+                .fold(Plan::default(), Plan::with)
         };
         let zeroes = |extent| Action::Op(Op::WriteZeroes { extent, may_unmap: false });
-        let mode = match (request, self.image.is_device()) {
+        let mode = match (request, self.image().is_device()) {
             (call::FICLONE | call::FICLONERANGE | call::BTRFS_IOC_ENCODED_WRITE, _) => {
                 return Ok(blind_spot(COPIES));
             }
@@ -108,7 +123,7 @@ impl Planner<'_, '_> {
         let base_bytes = match i32::from((first >> 16) as i16) {
             libc::SEEK_SET => 0,
             libc::SEEK_CUR => self.descriptors.description(self.tid, fd)?.cursor_bytes,
-            libc::SEEK_END => self.image.size_bytes()?,
+            libc::SEEK_END => self.image().size_bytes()?,
             _ => return Ok(Plan::default()),
         };
         let mut plan = self

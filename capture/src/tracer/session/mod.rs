@@ -17,7 +17,7 @@ use super::attach::{Seized, is_ours};
 use super::call::Call;
 use super::call_logger::NEVER_MADE;
 use super::claims::Claims;
-use super::image::Image;
+use super::images::Images;
 use super::in_flight::{CallsInFlight, Thread};
 use super::job::Living;
 use super::restart::Restarts;
@@ -49,8 +49,8 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) fn new(
         options: &'a TracerOptions,
-        image: Image,
-        logger: &'a Logger,
+        images: Images,
+        loggers: &'a [Logger],
         notify: &'a Notify,
         living: &'a Mutex<Living>,
     ) -> Self {
@@ -58,7 +58,7 @@ impl<'a> Session<'a> {
             options,
             notify,
             living,
-            in_flight: CallsInFlight::new(options, image, logger, notify),
+            in_flight: CallsInFlight::new(options, images, loggers, notify),
             threads: HashMap::new(),
             held: VecDeque::new(),
             restarts: Restarts::default(),
@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
             reports.try_for_each(|(tid, report)| self.answer(tid, report)).and_then(|()| {
                 let traced = lock(self.living).all.clone();
                 self.in_flight.look_for_others(|pid| pid == doorbell || traced.contains(&pid));
-                (self.notify)(Notice::Ready(&self.options.image));
+                self.options.images.iter().for_each(|image| (self.notify)(Notice::Ready(image)));
                 self.follow(Some(doorbell))
             });
         if self.leaving_since.is_none() {
@@ -156,8 +156,8 @@ impl<'a> Session<'a> {
         for &pid in &lock(self.living).all {
             self.in_flight.process_ends(pid, ExitStatus::Unknown);
         }
-        lock(self.living).quiet_image =
-            Some(self.in_flight.into_image()).filter(Image::would_show_changes);
+        lock(self.living).quiet_images = Some(self.in_flight.into_images())
+            .filter(|images| images.iter().all(|image| image.would_show_changes()));
         outcome.map_err(|error| Error::from(error).at("control of the traced process was lost"))?;
         Ok(self.first_exit)
     }

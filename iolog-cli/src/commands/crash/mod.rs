@@ -15,7 +15,7 @@ use iolog_crash::{CrashTest, Delivery, Mounter, Settings, Shard, Tear, Watch};
 use iolog_formats::{OutputFile, Trace, write_json};
 use serde_json::json;
 
-use crate::args::{AccessArgs, LogArgs, one_of};
+use crate::args::{AccessArgs, LogArgs, NamedPath, named_path, one_of, split_name};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
 use crate::template::CommandArgs;
@@ -27,6 +27,9 @@ pub(crate) struct Arguments {
     log: LogArgs,
     /// The image that the recording began with, which is only read [default: zeros]
     base: Option<PathBuf>,
+    /// In place of BASE, once for each of several disks that did not begin blank
+    #[arg(long = "image", value_name = "NAME=PATH", value_parser = named_path(), conflicts_with = "base", help_heading = "Image")]
+    images: Vec<NamedPath>,
     #[command(flatten)]
     access: AccessArgs,
 
@@ -81,7 +84,7 @@ pub(crate) struct Arguments {
         help_heading = "One state"
     )]
     state: Option<String>,
-    /// The raw file to write it to
+    /// The raw file to write it to, or NAME=PATH for each of several disks
     #[arg(
         short,
         long,
@@ -90,7 +93,7 @@ pub(crate) struct Arguments {
         conflicts_with = "command",
         help_heading = "One state"
     )]
-    output: Option<PathBuf>,
+    output: Vec<PathBuf>,
     /// Replace an existing file
     #[arg(long, requires = "output", help_heading = "One state")]
     force: bool,
@@ -118,14 +121,21 @@ impl Arguments {
             .fail_fast(self.fail_fast)
     }
 
-    fn open(&self, watch: &Watch) -> Result<CrashTest<'static, Trace>> {
-        let trace = self.log.open_with(&self.log.options().spool(true))?;
-        self.output.iter().try_for_each(|output| trace.refuse_as_output(output))?;
-        let test = CrashTest::new(trace, Trace::reopen, self.settings().watch(watch.clone()));
-        let Some(base) = &self.base else { return Ok(test) };
-        let image = self.access.options().read_only(true).open(base)?;
-        let file = image.as_file().map(|disk| disk.file().try_clone()).transpose()?;
-        Ok(test.base(Arc::new(image), file))
+    fn bases(&self) -> impl Iterator<Item = (&str, &Path)> {
+        let named = self.images.iter().map(|(name, path)| (name.as_str(), path.as_path()));
+        self.base.as_deref().map(|path| ("", path)).into_iter().chain(named)
+    }
+
+    fn open(&self, watch: &Watch, outputs: &[NamedPath]) -> Result<CrashTest<'static, Trace>> {
+        let trace = self.log.open_with(&self.log.options().spool(true).all_devices(true))?;
+        outputs.iter().try_for_each(|(_, output)| trace.refuse_as_output(output))?;
+        let mut test = CrashTest::new(trace, Trace::reopen, self.settings().watch(watch.clone()));
+        for (name, base) in self.bases() {
+            let image = self.access.options().read_only(true).open(base)?;
+            let file = image.as_file().map(|disk| disk.file().try_clone()).transpose()?;
+            test = test.device_base(name, Arc::new(image), file);
+        }
+        Ok(test)
     }
 }
 
@@ -141,8 +151,8 @@ impl Mounter for Fuse {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    if let Some((state, output)) = arguments.state.as_ref().zip(arguments.output.as_ref()) {
-        return rebuild(arguments, state, output);
+    if let Some(state) = &arguments.state {
+        return rebuild(arguments, state);
     }
     if !arguments.command.is_given() {
         return Err(Error::invalid(
@@ -150,31 +160,65 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         ));
     }
     arguments.command.check_program()?;
-    if !arguments.command.has_placeholder() {
-        console::tell("warning", "the checker has no {}, so it is not told where the image is");
-    }
+
     let watch = Watch::default();
-    let test = arguments.open(&watch)?;
+    let test = arguments.open(&watch, &[])?;
     let interrupt = Interrupt::sets(&watch.stop_flag())?;
     let bar = Bar::new(move || {
         let (done, all) = watch.events();
         (format!("{} states checked", watch.states_checked()), done, (all > 0).then_some(all))
     });
-    let command_for = |image: &Path| arguments.command.for_path(image);
-    let report =
-        test.check_with_command(command_for, arguments.timeout, arguments.deliver, Some(&Fuse));
+    let warned = std::sync::Once::new();
+    let command_for = |images: &[(&str, &Path)]| {
+        // The only disk also goes by the name that its base was given.
+        let images = match (images, &arguments.images[..]) {
+            ([(_, path)], [(name, _)]) => &[(name.as_str(), *path)],
+            _ => images,
+        };
+        let unmentioned =
+            arguments.command.unmentioned(&Vec::from_iter(images.iter().map(|image| image.0)))?;
+        warned.call_once(|| {
+            for name in unmentioned {
+                console::tell(
+                    "warning",
+                    format_args!(
+                        "the checker has no {{{name}}}, so it is not told where the image is"
+                    ),
+                );
+            }
+        });
+        Ok(arguments.command.for_paths(images))
+    };
+    let report = test.check_devices_with_command(
+        command_for,
+        arguments.timeout,
+        arguments.deliver,
+        Some(&Fuse),
+    );
     drop(bar);
     let report = report?;
     summary::tell(&report, arguments.json)?;
     Ok(interrupt.exit_code().map_or(console::finding_if(!report.is_pass()), ExitCode::from))
 }
 
-fn rebuild(arguments: &Arguments, state: &str, output: &Path) -> Result<ExitCode> {
-    let base = arguments.base.as_deref().unwrap_or(Path::new(""));
-    OutputFile::check_name(output, arguments.force, base)?;
-    let (crash, warnings) = arguments.open(&Watch::default())?.rebuild_with_warnings(state)?;
+fn rebuild(arguments: &Arguments, state: &str) -> Result<ExitCode> {
+    // Only the id of several disks has dots, and only there can a path's = not be meant as part of it.
+    let named = |output: &PathBuf| {
+        if state.contains('.') { split_name(output) } else { Ok((String::new(), output.clone())) }
+    };
+    let outputs = arguments.output.iter().map(named).collect::<Result<Vec<_>>>()?;
+    for (_, output) in &outputs {
+        let mut bases = arguments.bases().map(|base| base.1).chain([Path::new("")]);
+        bases.try_for_each(|base| OutputFile::check_name(output, arguments.force, base))?;
+    }
+    let (crash, warnings) =
+        arguments.open(&Watch::default(), &outputs)?.rebuild_with_warnings(state)?;
     console::warn_all(&warnings);
-    iolog_formats::save_raw(&crash.disk(), output, arguments.force)?;
+    iolog::state::match_devices(&crash.device_names(), outputs.iter().cloned())
+        .map_err(|error| Error::invalid(error).at("--output"))?;
+    for (name, output) in &outputs {
+        iolog_formats::save_raw(&crash.device(name)?, output, arguments.force)?;
+    }
     if arguments.json {
         console::report(|out| write_json(out, &json!({"state": state, "mark": crash.mark()})))?;
     }

@@ -69,8 +69,13 @@ fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<(
     if unlisted > 0 {
         writeln!(out, "{unlisted} of them have other causes than those listed")?;
     }
-    if !report.failures.is_empty() {
-        writeln!(out, "to get an image: iolog crash LOG [BASE] --state ID -o IMAGE")?;
+    match report.failures.first().map(|cause| cause.crash().device_names().len()) {
+        Some(1) => writeln!(out, "to get an image: iolog crash LOG [BASE] --state ID -o IMAGE")?,
+        Some(_) => writeln!(
+            out,
+            "to get images: iolog crash LOG [--image NAME=BASE]... --state ID -o NAME=IMAGE..."
+        )?,
+        None => {}
     }
     Ok(())
 }

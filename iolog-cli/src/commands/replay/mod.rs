@@ -1,6 +1,7 @@
 //! `iolog replay`
 
 pub(super) mod summary;
+mod targets;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use iolog::{Disk, Logger, OpKind, Result};
-use iolog_formats::{Image, OutputFile, Trace};
-use iolog_replay::{Control, Engine, Fill, Options, Pace, Replay, Run, Target};
+use iolog_formats::{OutputFile, Trace};
+use iolog_replay::{Combine, Combined, Control, Engine, Fill, Options, Pace, Replay, Run};
 
+use self::targets::Targets;
 use crate::args::{ImageArgs, LogArgs, WindowArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
@@ -60,6 +62,9 @@ pub(crate) struct Arguments {
     /// The disk's size, in place of the recorded one; a missing image is created with it
     #[arg(long, value_name = "BYTES", value_parser = parse_size, help_heading = "Image")]
     size: Option<u64>,
+    /// Put all the log's disks on IMAGE: side by side, or at their own offsets
+    #[arg(long, value_name = "HOW", value_parser = one_of::<Combine>(Combine::NAMES), conflicts_with = "images", help_heading = "Image")]
+    combine: Option<Combine>,
     /// Go past the page cache
     #[arg(long, help_heading = "Image")]
     direct: bool,
@@ -116,8 +121,13 @@ impl Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (trace, name) = (arguments.log.open()?, arguments.image.image.as_path());
-    trace.refuse_as_output(name)?;
+    // All disks must be known before any is written, so a pipe is read to its end first.
+    let takes_all = arguments.image.are_named() || arguments.combine.is_some();
+    let trace = arguments
+        .log
+        .open_with(&arguments.log.options().all_devices(takes_all).spool(takes_all))?;
+    let given = arguments.image.all();
+    given.iter().try_for_each(|(_, path)| trace.refuse_as_output(path))?;
     arguments.record.as_ref().map(|record| trace.refuse_as_output(record)).transpose()?;
     if arguments.log.level.is_none() && trace.other_level().is_some() {
         console::tell(
@@ -128,32 +138,18 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let image_options =
         arguments.image.options().read_only(arguments.read_only).direct(arguments.direct);
-    // Opened before the scan, so that a wrong or busy image is refused at once.
-    let existing = (arguments.read_only || image_options.exists(name))
-        .then(|| image_options.open(name))
-        .transpose()?;
-    let is_new = existing.is_none();
-
-    let (bar, options) = (Bar::reading(trace.progress()), arguments.options().new_target(is_new));
-    let replay = match trace.can_reopen() {
-        true => Replay::scan(trace, Trace::reopen, options)?,
-        false => Replay::stream(trace, options)?,
-    };
-    drop(bar);
-
-    let image =
-        existing.map_or_else(|| image_options.create(name, replay.new_target_size_bytes()), Ok)?;
-    let target = Target::new(&image, image.as_file(), image.capabilities());
-    let accepted = replay.onto(target).map_err(|error| error.at(name.display()));
-    let (run, logger) =
-        accepted.and_then(|run| record(arguments, &image, run)).inspect_err(|_| {
-            if is_new {
-                // It is ours and blank, and would make the next try a replay onto an existing image.
-                let _ = std::fs::remove_file(name);
-            }
-        })?;
-
-    if !image.capabilities().has_flush && !arguments.read_only {
+    let mut targets = Targets::open(given.clone(), image_options, arguments.read_only)?;
+    let other_ways = "give --image NAME=PATH for each, or --combine";
+    let replay = prepare(arguments, trace, targets.are_new())
+        .map_err(crate::advice::offering(other_ways))?;
+    targets.create(&replay)?;
+    let run = replay.onto_devices(targets.named());
+    let run =
+        run.map_err(
+            |error| if let [(_, path)] = &given[..] { error.at(path.display()) } else { error },
+        )?;
+    let (run, logger) = record(arguments, &targets, run)?;
+    if targets.images().any(|(_, image)| !image.capabilities().has_flush) && !arguments.read_only {
         console::tell(
             "warning",
             "the NBD server has no flush, so flushes do nothing and take no time",
@@ -163,7 +159,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let bar = progress_bar(run.control());
     let summary = run.run();
     drop(bar);
-    let closed = image.close().and(logger.map_or(Ok(()), |logger| logger.close()));
+    let closed = targets.keep().and(logger.map_or(Ok(()), |logger| logger.close()));
     let summary = summary?;
     summary::tell(&summary, arguments.json)?;
     match closed {
@@ -177,19 +173,41 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     })
 }
 
+fn prepare(arguments: &Arguments, trace: Trace, is_new: bool) -> Result<Replay> {
+    let (_bar, options) = (Bar::reading(trace.progress()), arguments.options().new_target(is_new));
+    let Some(how) = arguments.combine else {
+        return if trace.can_reopen() {
+            Replay::scan(trace, Trace::reopen, options)
+        } else {
+            Replay::stream(trace, options)
+        };
+    };
+    let combined = Combined::new(trace, Trace::reopen, how)?;
+    for (name, place) in
+        combined.places().iter().filter(|_| how == Combine::Concat && combined.places().len() > 1)
+    {
+        console::tell("note", format_args!("the disk {name} lies at {place}"));
+    }
+    Replay::scan(combined, |combined| combined.reopen(Trace::reopen), options)
+}
+
 fn record<'a>(
     arguments: &Arguments,
-    image: &Image,
+    targets: &Targets,
     run: Run<'a>,
 ) -> Result<(Run<'a>, Option<Logger>)> {
     let Some(path) = &arguments.record else { return Ok((run, None)) };
     let overwrite = arguments.overwrite || arguments.force;
-    OutputFile::check_name(path, overwrite, &arguments.image.image)?;
-    let builder = Logger::builder()
-        .disk_size_bytes(image.size_bytes())
+    let mut builder = Logger::builder()
         .overwrite(overwrite)
-        .metadata("iolog.replay.log", arguments.log.log.display().to_string())
-        .metadata("iolog.replay.target", arguments.image.image.display().to_string());
+        .metadata("iolog.replay.log", arguments.log.log.display().to_string());
+    for ((_, target), image) in targets.images() {
+        OutputFile::check_name(path, overwrite, target)?;
+        builder = builder.metadata("iolog.replay.target", target.display().to_string());
+        if targets.images().count() == 1 {
+            builder = builder.disk_size_bytes(image.size_bytes());
+        }
+    }
     let logger = run
         .settings()
         .into_iter()
