@@ -4,10 +4,10 @@ use std::fs::File;
 use std::hint::black_box;
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use criterion::Criterion;
-use iolog::{Logger, Mode, Payload, Request};
+use iolog::{Logger, Mode, Payload, Reader, Request, Source};
 use iolog_tests::figures::{Goal, is_benchmark, is_chosen, median, medians, report};
 use iolog_tests::growth::{asked_size, own_cost, report_growth};
 use iolog_tests::outside::has;
@@ -53,7 +53,7 @@ fn offset_bytes(number: u64) -> u64 {
     (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) * BLOCK_BYTES as u64
 }
 
-fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 8]> {
+fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 9]> {
     let folder = tempfile::tempdir().unwrap();
     let (path, block) = (folder.path().join("log"), vec![0xa5; BLOCK_BYTES]);
     let request = |logger: &mut Logger, number| {
@@ -66,6 +66,11 @@ fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 8]> {
         Logger::builder().mode(mode).write_payload(payload).overwrite(true).create(&path).unwrap()
     };
     let to_sink = |payload| Logger::builder().write_payload(payload).writer(io::sink()).unwrap();
+    let switched_off = || {
+        let logger = to_sink(Payload::Data);
+        logger.set_enabled(false);
+        logger
+    };
     let new_file =
         || Synced(std::fs::remove_file(&path).and_then(|()| File::create(&path)).unwrap());
     // As long as the two frames of a direct-mode request.
@@ -85,6 +90,7 @@ fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 8]> {
             || to_file(Mode::Background, Payload::None),
             request,
         ),
+        measure(criterion, &name("switched off"), switched_off, request),
         measure(criterion, &name("two writes"), new_file, two_writes),
         measure(criterion, &name("direct"), || to_file(Mode::Direct, Payload::None), request),
         measure(criterion, &name("copy and crc"), || block.clone(), copy_and_crc),
@@ -111,19 +117,86 @@ fn log_requests(path: &Path, requests: u64) {
     logger.close().unwrap();
 }
 
-/// The time that each of `thread_count` threads spends on a request, when all share one logger.
-fn shared_request_ns(thread_count: usize) -> f64 {
-    let folder = tempfile::tempdir().unwrap();
-    let (logger, began) =
-        (Logger::builder().create(folder.path().join("log")).unwrap(), Instant::now());
-    let request = |number| {
-        logger
-            .complete(logger.start(Request::read(offset_bytes(number), BLOCK_BYTES as u64)), Ok(()))
-    };
+/// Has `thread_count` threads share `count` steps, and returns the time that passes for each step.
+fn shared_step_ns(thread_count: u64, count: u64, step: impl Fn(u64) + Sync) -> f64 {
+    let began = Instant::now();
     std::thread::scope(|scope| {
-        (0..thread_count).for_each(|_| _ = scope.spawn(|| (0..REQUESTS).for_each(request)))
+        (0..thread_count)
+            .for_each(|_| _ = scope.spawn(|| (0..count / thread_count).for_each(&step)))
     });
-    began.elapsed().as_nanos() as f64 / REQUESTS as f64
+    began.elapsed().as_nanos() as f64 / count as f64
+}
+
+/// Threads that share a logger, beside one thread alone.
+fn report_threads(payload: Payload) {
+    let (folder, block) = (tempfile::tempdir().unwrap(), vec![0xa5; BLOCK_BYTES]);
+    let path = folder.path().join("log");
+    // Many times what the buffer holds, so that the writer's share counts.
+    let count = if payload == Payload::Data { REQUESTS / 8 } else { 4 * REQUESTS };
+    let logged_ns = |thread_count| {
+        let logger = Logger::builder().write_payload(payload).create(&path).unwrap();
+        let step_ns = shared_step_ns(thread_count, count, |number| {
+            logger.complete(
+                logger.start(Request::write(offset_bytes(number), black_box(&block))),
+                Ok(()),
+            );
+        });
+        logger.close().unwrap();
+        assert_eq!(logger.requests(), count / thread_count * thread_count);
+        std::fs::remove_file(&path).unwrap();
+        step_ns
+    };
+    let appended_ns = || {
+        let (file, blocks) = (Synced(File::create(&path).unwrap()), block.repeat(256));
+        let step_ns = shared_step_ns(1, count / 256, |_| (&file.0).write_all(&blocks).unwrap());
+        std::fs::remove_file(&path).unwrap();
+        step_ns / 256.0
+    };
+    let [one, two, sixteen, appended] = medians(|| {
+        [
+            logged_ns(1),
+            logged_ns(2),
+            logged_ns(16),
+            if payload == Payload::Data { appended_ns() } else { 0.0 },
+        ]
+    });
+    let detail = format!("{:.0} ns against {one:.0} ns", 2.0 * two);
+    report(
+        &format!("payload {payload}: a request's cost with 2 threads, over 1"),
+        2.0 * two / one,
+        Goal::AtMost(1.5),
+        &detail,
+    );
+    let detail = format!("{:.2} against {:.2} million a second", 1e3 / sixteen, 1e3 / one);
+    report(
+        &format!("payload {payload}: throughput of 16 threads, over 1"),
+        one / sixteen,
+        Goal::AtLeast(1.0),
+        &detail,
+    );
+    if payload == Payload::Data {
+        println!(
+            "       2 threads log a block in {two:.0} ns, and a bare append takes {appended:.0} ns"
+        );
+    }
+}
+
+/// How far a start's time of day, by its log, lies outside the call that logged it.
+fn clock_error_ns() -> f64 {
+    let folder = tempfile::tempdir().unwrap();
+    let error_ns = |number: u32| {
+        let path = folder.path().join(number.to_string());
+        let logger = Logger::builder().create(&path).unwrap();
+        let now_ns = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+        let (before_ns, token, after_ns) = (now_ns(), logger.start(Request::flush()), now_ns());
+        logger.complete(token, Ok(()));
+        logger.close().unwrap();
+        let mut reader = Reader::open(&path).unwrap();
+        let start_ns = reader.header().start_unix_ns.unwrap();
+        let logged_ns = start_ns + reader.next_event().unwrap().unwrap().time_ns.unwrap();
+        logged_ns.abs_diff(logged_ns.clamp(before_ns, after_ns))
+    };
+    (0..200).map(error_ns).max().unwrap() as f64
 }
 
 fn bytes_per_request() -> f64 {
@@ -141,6 +214,15 @@ fn main() {
         let costs = [REQUESTS, 10 * REQUESTS].map(|requests| own_cost(&scratch, requests));
         report_growth("background mode", costs, 1.5);
     }
+    if is_benchmark() && is_chosen("threads") {
+        [Payload::None, Payload::Digest, Payload::Data].into_iter().for_each(report_threads);
+        report(
+            "error of the wall clock, in ns",
+            clock_error_ns(),
+            Goal::AtMost(10_000.0),
+            "the worst of 200 logs",
+        );
+    }
     let criterion = Criterion::default()
         .sample_size(20)
         .nresamples(2000)
@@ -152,10 +234,19 @@ fn main() {
     else {
         return;
     };
-    let [clock, background, two_writes, direct, copy_and_crc, bare, with_payload, payload_to_file] =
-        std::array::from_fn(|index| {
-            median(&rounds.iter().map(|round| round[index]).collect::<Vec<_>>())
-        });
+    let [
+        clock,
+        background,
+        off,
+        two_writes,
+        direct,
+        copy_and_crc,
+        bare,
+        with_payload,
+        payload_to_file,
+    ] = std::array::from_fn(|index| {
+        median(&rounds.iter().map(|round| round[index]).collect::<Vec<_>>())
+    });
     let ratio = |name, ours_ns: f64, peer_ns: f64, most| {
         report(
             name,
@@ -164,7 +255,8 @@ fn main() {
             &format!("{ours_ns:.0} ns against {peer_ns:.0} ns"),
         );
     };
-    ratio("start and complete in background mode, in clock readings", background, clock, 5.0);
+    ratio("start and complete in background mode, in clock readings", background, clock, 4.0);
+    println!("       switched off, they take {off:.1} ns");
     ratio("direct mode, in pairs of bare writes", direct, two_writes, 1.3);
     ratio(
         "what a 4 KiB payload adds, in copies with a CRC",
@@ -175,10 +267,7 @@ fn main() {
     println!(
         "       with the file system's share, a request with a payload takes {payload_to_file:.0} ns"
     );
-    let [alone, two, eight] = medians(|| [1, 2, 8].map(shared_request_ns));
-    println!(
-        "       a request takes its thread {alone:.0} ns alone, {two:.0} ns among two and {eight:.0} ns among eight"
-    );
+
     report(
         "bytes of log for a request",
         bytes_per_request(),

@@ -4,6 +4,7 @@ mod support;
 
 mod analysis;
 mod crash;
+mod devices;
 mod formats;
 mod fuzzing;
 mod logging;

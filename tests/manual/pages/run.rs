@@ -75,6 +75,7 @@ impl Reader {
                 let is_met = probe.is_ok_and(|disk| disk.alignment_bytes() == 512);
                 can_run(is_met, "direct I/O of 512 bytes")
             }
+            "io_uring" => can_run(io_uring::IoUring::new(1).is_ok(), need),
             "x86-64" => can_run(cfg!(target_arch = "x86_64"), need),
             _ => has(&[need]),
         }

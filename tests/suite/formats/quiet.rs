@@ -22,7 +22,11 @@ fn a_trace_that_could_be_misread_is_refused() {
             "thousands separators",
         ),
         ("op,offset,length\nread,0,1\nread,1.28E+17,1", "", "scientific notation"),
-        ("0,W,0,512,1577808000000046\n1,W,0,512,1577808001000046\n", "--until event:0", "--device"),
+        (
+            "0,W,0,512,1577808000000046\n1,W,0,512,1577808001000046\n",
+            "--until event:0 --to csv",
+            "--device",
+        ),
         (
             "2026-01-01 00:00:00.000001 connection=1 Flush id=1 ...\n2026-01-01 00:00:00.000002 Connection=1 ...Flush id=1 return=0\n",
             "",

@@ -109,7 +109,7 @@ fn other_peoples_traces_give_their_counts() {
             "{log}"
         );
     }
-    scratch.run("iolog stats p/alibaba2020-head.csv").status(2).says("6 devices: 0 (2 requests)");
+    scratch.run("iolog map p/alibaba2020-head.csv").status(2).says("6 devices: 0 (2 requests)");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::cell::Cell;
 
 use iolog::{Completion, Extent, Logger, Payload, Reader, Request, Source};
 use iolog_tests::outside::has;
+use vm_memory::{Bytes, GuestAddress};
 
 use crate::support::{SharedBytes, scratch};
 
@@ -55,6 +56,23 @@ fn reading_does_not_allocate_for_each_event() {
 }
 
 #[test]
+fn logging_from_guest_memory_does_not_allocate_for_each_request() {
+    let memory =
+        vm_memory::GuestMemoryMmap::<()>::from_ranges(&[(GuestAddress(0), 1 << 20)]).unwrap();
+    memory.write_obj(1u8, GuestAddress(0)).unwrap();
+    let guest =
+        iolog::GuestBuffer::new(&memory, &[(GuestAddress(8192), 512), (GuestAddress(0), 512)]);
+    let builder = Logger::builder().write_payload(Payload::Data).read_payload(Payload::Digest);
+    let (logger, before) = (builder.writer(std::io::sink()).unwrap(), ALLOCATIONS.get());
+    for _ in 0..100_000 {
+        logger.complete(logger.start(Request::write(0, &guest)), Ok(()));
+        logger.complete_with(logger.start(Request::read(0, 1024)), Completion::read(&guest));
+    }
+    // Its buffers grow to their size, and those of a writer that lags are made anew.
+    assert!((1..10_000).contains(&(ALLOCATIONS.get() - before)), "{}", ALLOCATIONS.get() - before);
+}
+
+#[test]
 fn replay_stays_under_64_mib_plus_the_largest_payload() {
     if !has(&["time"]) {
         return;
@@ -79,7 +97,8 @@ fn replay_stays_under_64_mib_plus_the_largest_payload() {
                 Completion::read(&data),
             );
         }
-        drop((unfinished, logger));
+        logger.close().unwrap();
+        drop(unfinished);
         let summary = scratch
             .ok("time -f %M -o peak iolog replay log image.raw --size 96M --speed max --json")
             .json();

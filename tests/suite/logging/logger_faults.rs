@@ -173,8 +173,9 @@ fn what_is_over_a_limit_is_refused_and_the_log_stays_readable() {
 fn a_log_with_the_most_open_requests_still_opens() {
     let out = SharedBytes::default();
     let logger = Logger::builder().writer(out.clone()).unwrap();
-    let logged =
-        (0..limits::OPEN_REQUESTS + 5).filter_map(|_| logger.start(Request::flush()).id()).count();
+    let tokens =
+        Vec::from_iter((0..limits::OPEN_REQUESTS + 5).map(|_| logger.start(Request::flush())));
+    let logged = tokens.iter().filter_map(|token| token.id()).count();
     assert_eq!(
         (logged as u64, logger.close().unwrap_err().kind()),
         (limits::OPEN_REQUESTS, ErrorKind::Limit)

@@ -137,6 +137,8 @@ pub(crate) fn log_random_events(
         }
         expected.push(describe(&Event::new(None, body)));
     }
+    // They stay unfinished, which dropped tokens would not.
+    std::mem::forget(open);
     expected
 }
 
@@ -207,8 +209,7 @@ fn each_mode_writes_when_it_says() {
     for mode in MODES {
         let logger = Logger::builder().mode(mode).create(scratch.path(mode.name())).unwrap();
         let in_file = || events_of(&scratch.read(mode.name())).len();
-        // Dropping the token leaves the request unfinished.
-        drop(logger.start(Request::flush()));
+        let _unfinished = logger.start(Request::flush());
         match mode {
             Mode::Direct => assert_eq!(in_file(), 1),
             Mode::Background => wait_for("the writer thread", || in_file() == 1),

@@ -6,4 +6,5 @@ pub(crate) mod disks;
 mod format;
 mod logger_faults;
 pub(crate) mod logger_modes;
+mod production;
 mod reader;

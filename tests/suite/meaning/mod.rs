@@ -1,5 +1,6 @@
 //! What a history means, on which every command must agree.
 
+mod devices;
 mod disk_sizes;
 mod doubts;
 mod failed_flushes;
