@@ -139,13 +139,23 @@ impl Conversion {
         {
             own_doubts.push(format!("a request that was open where the part begins did not succeed, so the disk had {size_bytes} bytes there, which is not what the part's header says"));
         }
+        // The copy is closed, so nothing else in it would tell. The source gives the warning.
+        let is_cut_off = !self.window.is_closed() && source.end() == Some(iolog::End::CutOff);
+        let cut_off = is_cut_off.then(|| {
+            "it was made from a log that was cut off, so later requests are missing".to_owned()
+        });
         match damage {
             Some(error) if error.kind() == iolog::ErrorKind::Io => return Err(error),
             Some(_) => {}
             None => source.stop_early()?,
         }
         let stored = if self.ends_strictly { &[] } else { &own_doubts[..] };
-        for text in source.doubts().iter().chain(stored) {
+        for text in source
+            .doubts()
+            .iter()
+            .chain(stored)
+            .chain(cut_off.iter().filter(|_| !self.ends_strictly))
+        {
             if !copier.doubts.contains(text) {
                 sink.write_event(&Event::new(None, Body::Doubt(text)))?;
             }

@@ -118,7 +118,7 @@ fn several_files_need_a_choice() {
     assert_eq!(log.warnings, "log: the choice of file left out a (1 request)");
     assert!(choose("c").unwrap_err().to_string().contains("no requests for the file \"c\""));
 
-    let jsonl = read_with(Trace::options().device(Some("a".into())), "{}");
+    let jsonl = read_with(Trace::options().device(Some("a".into())), r#"{"event":"gap"}"#);
     assert!(jsonl.unwrap_err().to_string().contains("holds one disk"));
 }
 

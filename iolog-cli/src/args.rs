@@ -1,5 +1,6 @@
 //! Arguments that several commands share, so that they are spelled one way.
 
+use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -36,7 +37,7 @@ pub(crate) struct LogArgs {
     pub(crate) fuzz_settings: Option<Settings>,
     /// Take only this disk, from a log or a trace that has several
     #[arg(long, value_name = "NAME", help_heading = "Input")]
-    device: Option<String>,
+    pub(crate) device: Option<String>,
     /// What "wait" means in a fio version 2 log: as fio runs it [default], or as its manual says
     #[arg(long, value_name = "MEANING", value_parser = one_of::<FioWait>(FioWait::NAMES), help_heading = "Input")]
     fio_wait: Option<FioWait>,
@@ -82,6 +83,21 @@ impl LogArgs {
         match self.is_artifact() {
             true => Ok([self.open()?, self.options().open(other)?]),
             false => self.options().open_pair(&self.log, other),
+        }
+    }
+
+    /// The chosen disk is read as one without a name, which any image would fit.
+    pub(crate) fn check_names(&self, images: &[NamedPath]) -> Result<()> {
+        let mut names = images.iter().map(|image| &image.0).filter(|name| !name.is_empty());
+        match self
+            .device
+            .as_ref()
+            .and_then(|chosen| Some((chosen, names.find(|&name| name != chosen)?)))
+        {
+            Some((chosen, name)) => Err(Error::invalid(format_args!(
+                "--device chooses {chosen:?}, but an image is given for {name:?}"
+            ))),
+            None => Ok(()),
         }
     }
 
@@ -151,6 +167,21 @@ pub(crate) fn split_name(text: &Path) -> Result<NamedPath> {
             Ok((name.into(), path.into()))
         }
         _ => Err(Error::invalid(format_args!("{text:?} is not NAME=PATH, such as data=data.raw"))),
+    }
+}
+
+/// Fails if two disks would be written to one file, which need not exist yet.
+pub(crate) fn check_distinct<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let resolved = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        path.canonicalize()
+            .ok()
+            .or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+    };
+    let mut seen = HashSet::new();
+    match paths.into_iter().find(|&path| !seen.insert(resolved(path).unwrap_or(path.clone()))) {
+        Some(path) => Err(Error::invalid("it is given for another disk too").at(path.display())),
+        None => Ok(()),
     }
 }
 

@@ -199,7 +199,7 @@ impl DiskMap {
         let mut mapper = Mapper::new(source.header());
         walk_one_disk(source, window, |event, inside| mapper.observe(event, inside))?;
         let mut map = mapper.finish()?;
-        map.complete &= source.end() != Some(iolog::End::CutOff);
+        map.complete &= source.end() != Some(iolog::End::CutOff) && source.doubts().is_empty();
         Ok(map)
     }
 }

@@ -44,6 +44,7 @@ impl Service<'_> {
         let Some((terms, last_words)) = agreed else { return Ok(()) };
         // These come before the last words, so a client that has heard them is counted and named.
         let queue = self.status.clients_served.fetch_add(1, Relaxed) as u32;
+        self.exports[terms.export].had_client.store(true, Relaxed);
         let origins = self.settings.origins.as_ref();
         let origin = origins.zip(client.pid).and_then(|(origins, pid)| origins.of_thread(pid));
         client.admit();

@@ -94,7 +94,12 @@ impl NbdServer {
     /// On return no call into the disk is running, and none will start. The disk is not flushed.
     /// Clients can delay the return by about two seconds; a call into the disk is always awaited.
     pub fn serve(&self, disk: &dyn Disk) -> Result<()> {
-        self.serve_exports(&[Export { name: "", disk, capabilities: Default::default() }])
+        self.serve_exports(&[Export {
+            name: "",
+            disk,
+            capabilities: Default::default(),
+            had_client: false.into(),
+        }])
     }
 
     pub(crate) fn serve_exports(&self, exports: &[Export<'_>]) -> Result<()> {

@@ -31,6 +31,7 @@ pub(crate) struct Export<'a> {
     pub(crate) name: &'a str,
     pub(crate) disk: &'a dyn Disk,
     pub(crate) capabilities: Capabilities,
+    pub(crate) had_client: AtomicBool,
 }
 
 pub(super) struct Service<'a> {

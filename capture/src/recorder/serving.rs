@@ -43,6 +43,7 @@ pub(super) fn over_nbd(
         name: &served.name,
         disk: &*served.disk,
         capabilities: served.capabilities,
+        had_client: false.into(),
     }));
     let uris =
         Vec::from_iter(disks.iter().map(|served| PathBuf::from(server.uri_of(&served.name))));
@@ -62,6 +63,17 @@ pub(super) fn over_nbd(
     if exit.is_some() && server.handle().clients_served() == 0 {
         let text = "the command never connected; the disk's address is an NBD URI";
         doubt(watch.logger, watch.notify, text, Some(Hint::GivePath));
+    } else if exit.is_some() {
+        for Export { name, had_client, .. } in exports {
+            if !had_client.into_inner() {
+                doubt(
+                    watch.logger,
+                    watch.notify,
+                    &format!("the command never connected to the disk {name}"),
+                    None,
+                );
+            }
+        }
     }
     Ok(exit)
 }

@@ -70,6 +70,7 @@ fn print(out: &mut dyn Write, stats: &Stats, by: Option<GroupBy>) -> io::Result<
         let name = Escaped(group.name.as_deref().unwrap_or("(none)"));
         writeln!(out, "\n{} {name}", known(by))?;
         print_operations(out, &group.requests)?;
+        row(out, "duration", known(group.duration_ns.map(time)))?;
     }
     Ok(())
 }

@@ -27,6 +27,7 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (given, options) = (arguments.image.all(), arguments.image.options().read_only(true));
+    arguments.log.check_names(&given)?;
     let images = given.iter().map(|(_, path)| options.open(path)).collect::<Result<Vec<_>>>()?;
     let trace = arguments.log.open_with(&arguments.log.options().spool(true).all_devices(true))?;
     let bar = Bar::reading(trace.progress());

@@ -1,5 +1,6 @@
 //! Several disks on one logger.
 
+use std::collections::HashSet;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
@@ -17,8 +18,10 @@ pub(super) struct Slot {
 
 #[derive(Default)]
 pub(super) struct Registry {
-    names: Vec<String>,
+    names: HashSet<String>,
     logged_count: u32,
+    /// The first to be added, if the header describes a disk. That description goes to device 0.
+    of_header: Option<Arc<Slot>>,
 }
 
 /// Stands for a [`Logged`](crate::Logged) for as long as that lives.
@@ -34,6 +37,8 @@ impl Drop for Wrapper {
 impl Logger {
     /// Gives a logger for the disk with this name. Its requests share one order with those of all
     /// other disks in the log. Marks, commits and the rest work through any of the loggers.
+    ///
+    /// A size or a base that the builder was given is that of the first disk to be added.
     ///
     /// Fails if the name is empty or taken, or if the log already holds a disk that has no name.
     pub fn device(&self, name: &str) -> Result<Self> {
@@ -58,12 +63,16 @@ impl Logger {
                 "the log already holds a disk that has no name; give each disk a device",
             ));
         }
-        registry.names.push(device.name.clone());
+        registry.names.insert(device.name.clone());
         self.handle.has_devices.store(true, Release);
-        drop(registry);
         let has_size = device.size_bytes.is_some();
-        let slot = Slot { device, id: OnceLock::new(), wrappers: Arc::default() };
-        let logger = Self { handle: Arc::clone(&self.handle), slot: Some(Arc::new(slot)) };
+        let slot = Arc::new(Slot { device, id: OnceLock::new(), wrappers: Arc::default() });
+        let header_of = |id| Device::unnamed(id).header(&self.handle.shared.settings.header);
+        if registry.names.len() == 1 && header_of(0) != header_of(1) {
+            registry.of_header = Some(Arc::clone(&slot));
+        }
+        drop(registry);
+        let logger = Self { handle: Arc::clone(&self.handle), slot: Some(slot) };
         has_size.then(|| logger.device_id(None));
         Ok(logger)
     }
@@ -72,13 +81,17 @@ impl Logger {
     #[inline(always)]
     pub(super) fn device_id(&self, size_bytes: Option<u64>) -> Option<u32> {
         match &self.slot {
-            Some(slot) => Some(*slot.id.get_or_init(|| self.log_device(&slot.device, size_bytes))),
+            Some(slot) => Some(*slot.id.get_or_init(|| self.log_device(slot, size_bytes))),
             None => (!self.handle.has_devices.load(Acquire)).then_some(0),
         }
     }
 
     #[cold]
-    fn log_device(&self, device: &Device, size_bytes: Option<u64>) -> u32 {
+    fn log_device(&self, slot @ Slot { device, .. }: &Slot, size_bytes: Option<u64>) -> u32 {
+        let first = lock(&self.handle.devices).of_header.clone();
+        if let Some(first) = first.filter(|first| !std::ptr::eq(&**first, slot)) {
+            first.id.get_or_init(|| self.log_device(&first, None));
+        }
         // Held until it is in the log, so that ids are in order there.
         let mut registry = lock(&self.handle.devices);
         let (id, size_bytes) = (registry.logged_count, device.size_bytes.or(size_bytes));

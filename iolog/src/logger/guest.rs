@@ -21,14 +21,14 @@ impl<'a, M: GuestMemory> GuestBuffer<'a, M> {
     }
 }
 
-impl<'a, M: GuestMemory> From<&'a GuestBuffer<'a, M>> for Buffer<'a> {
+impl<'a, M: GuestMemory + Sync> From<&'a GuestBuffer<'a, M>> for Buffer<'a> {
     fn from(guest: &'a GuestBuffer<'a, M>) -> Self {
         let length_bytes = guest.segments.iter().map(|segment| u64::from(segment.1)).sum();
         Self { length_bytes, bytes: Bytes::Guest(guest) }
     }
 }
 
-impl<M: GuestMemory> Gather for GuestBuffer<'_, M> {
+impl<M: GuestMemory + Sync> Gather for GuestBuffer<'_, M> {
     fn append(&self, mut left_bytes: usize, out: &mut Vec<u8>) -> bool {
         self.segments.iter().all(|&(address, length_bytes)| {
             let count = left_bytes.min(length_bytes as usize);

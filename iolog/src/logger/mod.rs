@@ -1,6 +1,7 @@
 //! Records live requests.
 
 mod builder;
+mod callback;
 mod counters;
 mod create;
 mod devices;
@@ -41,6 +42,7 @@ use shared::Shared;
 use token::Anchor;
 pub use token::Token;
 
+use crate::state::SizeTracker;
 use crate::{Body, Context, Error, Event, Exit, Frame, Header, Mode, Result, Stack, limits};
 
 /// Records the start and the completion of requests. Clones share one log, from any thread.
@@ -118,10 +120,16 @@ impl Logger {
     /// Switches the logging of requests off or on, for all disks, while I/O runs. The pause is a gap
     /// in the log. Requests that are in the log already still get their completions.
     pub fn set_enabled(&self, is_enabled: bool) {
-        if self.handle.shared.is_enabled.load(Relaxed) != is_enabled {
+        let (shared, mut state) = (&self.handle.shared, self.handle.shared.state());
+        if shared.is_enabled.load(Relaxed) != is_enabled {
+            // First, so that no event can slip into a lane behind the gap.
+            state.is_paused = true;
+            shared.open_lanes_if_well(&state);
+            shared.drain_lanes(&mut state, 0);
             // One before any request goes unseen, and one before any is seen again.
-            self.gap(None);
-            self.handle.shared.is_enabled.store(is_enabled, Relaxed);
+            shared.lose(&mut state, None);
+            state.is_paused = !is_enabled;
+            shared.is_enabled.store(is_enabled, Relaxed);
         }
     }
 
@@ -196,7 +204,10 @@ impl Logger {
             (has_room || !needs_room).then_some(())?;
             self.handle.shared.log_gap(state);
             let event = Event::new(state.in_order(time_ns), body);
-            state.sizes.as_mut().and_then(|sizes| sizes.observe(&event));
+            if let (Body::Device(device), Some(sizes)) = (body, &mut state.sizes) {
+                *sizes.get(device.id) =
+                    SizeTracker::new(&device.header(&self.handle.shared.settings.header));
+            }
             state.frame.push(&event).map_err(|error| state.keep_error(error)).ok()
         });
     }

@@ -91,7 +91,7 @@ impl Shared {
     #[inline(always)]
     pub(super) fn open_lanes_if_well(&self, state: &State) {
         let is_well = self.mode == Mode::Background
-            && !(state.stopped || state.closed)
+            && !(state.stopped || state.closed || state.is_paused)
             && state.lost_events.is_none()
             && state.ready_bytes < self.settings.buffer_bytes
             && state.counters.open_requests < limits::OPEN_REQUESTS - 2 * MAX_QUEUED_REQUESTS;

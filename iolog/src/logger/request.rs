@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::io::{self, IoSlice, IoSliceMut};
 
+use super::callback::ThreadBound;
 use crate::native::Stored;
 use crate::{Content, DigestBlock, Errno, Extent, Flags, Op, Payload, Result, limits};
 
@@ -15,7 +16,7 @@ pub struct Buffer<'a> {
 }
 
 /// Memory that can be copied from without running any of the user's code.
-pub(super) trait Gather {
+pub(super) trait Gather: Sync {
     /// Appends its first bytes, and says whether they could all be read.
     fn append(&self, length_bytes: usize, out: &mut Vec<u8>) -> bool;
 }
@@ -26,8 +27,8 @@ pub(super) enum Bytes<'a> {
     Slice(&'a [u8]),
     Parts(&'a [IoSlice<'a>]),
     ReadParts(&'a [IoSliceMut<'a>]),
-    Callback(&'a dyn Fn(&mut [u8])),
-    TryCallback(&'a dyn Fn(&mut [u8]) -> io::Result<()>),
+    Callback(ThreadBound<'a>),
+    TryCallback(&'a (dyn Fn(&mut [u8]) -> io::Result<()> + Sync)),
     #[cfg_attr(not(feature = "vm-memory"), expect(dead_code))]
     Guest(&'a dyn Gather),
 }
@@ -115,14 +116,18 @@ impl<'a> Buffer<'a> {
     /// Bytes that `fill` copies into the slice it is given, for memory that cannot soundly be a
     /// `&[u8]`, such as a guest's.
     ///
-    /// It is called at most once, with no lock held, and not at all when payloads are off.
+    /// It is called at most once, with no lock held, and not at all when payloads are off. If another thread
+    /// logs the buffer, the payload is missing; [`try_callback`](Self::try_callback) works on any.
     pub fn callback(length_bytes: u64, fill: &'a dyn Fn(&mut [u8])) -> Self {
-        Self { length_bytes, bytes: Bytes::Callback(fill) }
+        Self { length_bytes, bytes: Bytes::Callback(ThreadBound::new(fill)) }
     }
 
     /// Like [`callback`](Self::callback). If `fill` fails, the request is logged without its payload,
     /// and a doubt in the log says that payloads are missing.
-    pub fn try_callback(length_bytes: u64, fill: &'a dyn Fn(&mut [u8]) -> io::Result<()>) -> Self {
+    pub fn try_callback(
+        length_bytes: u64,
+        fill: &'a (dyn Fn(&mut [u8]) -> io::Result<()> + Sync),
+    ) -> Self {
         Self { length_bytes, bytes: Bytes::TryCallback(fill) }
     }
 
@@ -165,8 +170,7 @@ impl<'a> Buffer<'a> {
             }
             Bytes::Callback(fill) => {
                 data.resize(self.length_bytes as usize, 0);
-                fill(data);
-                true
+                fill.call(data)
             }
             Bytes::TryCallback(fill) => {
                 data.resize(self.length_bytes as usize, 0);

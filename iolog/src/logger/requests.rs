@@ -163,16 +163,19 @@ impl Logger {
     fn complete_at(&self, mut token: Token, completion: Completion<'_>, time_ns: &mut Option<u64>) {
         let shared = &self.handle.shared;
         let Some(anchor) = &token.anchor else {
-            // It began in a pause, and may have changed the disk since the gap that ended that.
+            // It began in a pause. Unless that lasts, the gap that ended it does not cover it.
             if token.op.is_change() && self.is_enabled() {
-                self.gap(None);
+                shared.end_unlogged(token.op, completion.status, None);
             }
             return;
         };
         if !Arc::ptr_eq(&anchor.0, shared) {
             return self.misuse("was given a token of another logger");
         }
-        token.anchor = None;
+        if token.id.is_none() {
+            token.anchor = None;
+            return shared.end_unlogged(token.op, completion.status, Some(1));
+        }
         let (mut ending, mut setting) = (token.ending(completion.status), Payload::None);
         ending.foreign_status = completion.foreign_status;
         let (asked_bytes, data) = (token.extent.length_bytes, &completion.data);
@@ -186,7 +189,7 @@ impl Logger {
                 && (token.op != OpKind::Read || data.length_bytes < moved_bytes)
             {
                 self.misuse("was given read data that does not fit its request");
-            } else if token.id.is_some() {
+            } else {
                 ending.transferred_bytes =
                     (is_partial || ending.status.is_err()).then_some(moved_bytes);
                 setting = shared.settings.header.read_payload;
@@ -195,8 +198,9 @@ impl Logger {
         let moved =
             Extent::new(token.extent.offset_bytes, ending.transferred_bytes.unwrap_or(asked_bytes));
         self.with_payload(data, setting, moved, |payload| {
-            let may_queue = shared.mode == Mode::Background && token.id.is_some();
-            if may_queue
+            // Only now, so that a callback's panic still ends the request.
+            token.anchor = None;
+            if shared.mode == Mode::Background
                 && shared
                     .queue(*time_ns.get_or_insert_with(|| shared.now_ns()), Err(ending), payload)
                     .is_some()
@@ -205,7 +209,6 @@ impl Logger {
             }
             self.with_stored(payload.0, |mut payload| {
                 shared.log(|state, time_ns, has_room| {
-                    token.id?;
                     // Kept even without room: open requests bound these, and each one keeps a start paired.
                     if !has_room {
                         shared.log_gap(state);
@@ -216,7 +219,8 @@ impl Logger {
                 })
             });
         });
-        if ending.status.is_err() && shared.settings.save_on_failure && shared.mode == Mode::Ring {
+        let has_failed = ending.status.is_err_and(|errno| errno != Errno::ECANCELED);
+        if has_failed && shared.settings.save_on_failure && shared.mode == Mode::Ring {
             shared.save_after_failure();
         }
     }

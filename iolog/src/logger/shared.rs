@@ -13,7 +13,9 @@ use super::sync::lock;
 use super::{LoggerBuilder, WhenFull};
 use crate::native::Stored;
 use crate::state::{PerDevice, SizeTracker};
-use crate::{Body, Error, ErrorKind, Event, Gap, Header, Mode, Result, limits};
+use crate::{
+    Body, Complete, Errno, Error, ErrorKind, Event, Gap, Header, Mode, OpKind, Result, limits,
+};
 
 /// Half of the promised 100 ms, which leaves the other half for the write.
 const BACKGROUND_INTERVAL: Duration = Duration::from_millis(50);
@@ -107,13 +109,23 @@ impl Shared {
         let added = add(&mut state, self.now_ns(), has_room);
         if added.is_none() {
             self.lose(&mut state, Some(1));
-        } else if self.mode == Mode::Direct && state.lost_events.is_none() {
-            self.write_directly(&mut state);
         } else {
-            self.pass_frame_if_full(&mut state);
+            self.pass_on_event(&mut state);
         }
-        self.open_lanes_if_well(&state);
         added
+    }
+
+    #[inline(always)]
+    fn pass_on_event(&self, state: &mut State) {
+        if self.mode == Mode::Direct && state.lost_events.is_none() {
+            self.write_directly(state);
+        } else {
+            self.pass_frame_if_full(state);
+        }
+        if state.is_paused {
+            self.lose(state, None);
+        }
+        self.open_lanes_if_well(state);
     }
 
     #[inline(always)]
@@ -123,16 +135,38 @@ impl Shared {
         }
     }
 
-    /// Ends a request whose token was dropped. After a close that is no news.
+    /// Ends a request whose token was dropped, without waiting for room. After a close that is no news.
     #[cold]
     pub(super) fn abandon(&self, ending: Ending) {
-        if !self.state().stopped {
-            self.log(|state, time_ns, _| {
-                self.log_gap(state);
-                state.complete(time_ns, &ending, Stored::NONE);
-                Some(())
-            });
+        let state = &mut *self.state();
+        if !state.stopped {
+            self.drain_lanes(state, 0);
+            self.log_gap(state);
+            state.complete(self.now_ns(), &ending, Stored::NONE);
+            self.pass_on_event(state);
         }
+    }
+
+    /// Ends a request that is not in the log. A change may have taken effect at any time since the gap
+    /// that stands for its start, which readers learn from a completion that has no start.
+    #[cold]
+    pub(super) fn end_unlogged(
+        &self,
+        op: OpKind,
+        status: Result<(), Errno>,
+        lost_events: Option<u64>,
+    ) {
+        let state = &mut *self.state();
+        self.drain_lanes(state, 0);
+        let has_room =
+            state.ready_bytes < self.settings.buffer_bytes || self.mode != Mode::Background;
+        if op.is_change() && has_room && !state.stopped {
+            self.log_gap(state);
+            let time_ns = state.in_order(self.now_ns());
+            state.frame.complete(time_ns, &Complete::new(0, status), Stored::NONE);
+            self.pass_on_event(state);
+        }
+        self.lose(state, lost_events);
     }
 
     /// If it is just about to sleep and misses this, it wakes by itself soon enough.
@@ -291,13 +325,14 @@ impl Shared {
             state.disk_size_bytes.is_none()
                 && state.counters.requests == 0
                 && self.lanes.last_id() == 0
+                && state.frames_passed == 0
         };
         // Looked at first, so that wrapping a disk in mid-recording never waits for the output.
         if !is_news(&self.state()) {
             return;
         }
         let (mut state, mut output) = self.lock_both();
-        if is_news(&state) && state.frames_passed == 0 && state.saves_tried == 0 && !state.stopped {
+        if is_news(&state) && state.saves_tried == 0 && !state.stopped {
             match output.set_disk_size(size_bytes) {
                 Ok(taken) => state.disk_size_bytes = taken.then_some(size_bytes),
                 Err(error) => state.stop(error),

@@ -46,6 +46,7 @@ pub(super) struct State {
     /// Nothing more can be logged: the output has failed or been closed.
     pub(super) stopped: bool,
     pub(super) closed: bool,
+    pub(super) is_paused: bool,
     /// Events lost since the last one logged, if any: `Some(None)` for an unknown number.
     pub(super) lost_events: Option<Option<u64>>,
     pub(super) ready: VecDeque<FrameBuilder>,

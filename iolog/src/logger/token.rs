@@ -43,8 +43,10 @@ impl Token {
 impl Drop for Token {
     #[inline]
     fn drop(&mut self) {
-        if let Some(anchor) = self.anchor.take().filter(|_| self.id.is_some()) {
-            anchor.0.abandon(self.ending(Err(Errno::ABANDONED)));
+        match (self.anchor.take(), self.id) {
+            (Some(anchor), Some(_)) => anchor.0.abandon(self.ending(Err(Errno::ABANDONED))),
+            (Some(anchor), None) => anchor.0.end_unlogged(self.op, Err(Errno::ABANDONED), Some(1)),
+            (None, _) => {}
         }
     }
 }

@@ -1,10 +1,13 @@
 //! Reads the numbered files of a rotated log as one log.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Body, End, Error, Event, Gap, Header, Reader, Result, Sequencer, Source};
+use crate::{
+    Body, Device, End, Error, Event, EventKind, Gap, Header, Reader, Result, Sequencer, Source,
+};
 
 /// Six digits or more, which also tells a segment from a ring's save.
 pub(crate) fn path(stem: &Path, number: u64) -> PathBuf {
@@ -27,7 +30,7 @@ pub(crate) fn numbers(stem: &Path) -> io::Result<Vec<u64>> {
 /// Reads a [rotated](crate::LoggerBuilder::rotate) log as one.
 ///
 /// There is a gap wherever segments are missing, and where a logger was restarted. After a restart,
-/// times and ids go on from those before it.
+/// times and ids go on from those before it, and disks are matched by name.
 pub struct Segments {
     files: Vec<(u64, PathBuf)>,
     /// The index of the file that `reader` has.
@@ -40,6 +43,26 @@ pub struct Segments {
     time_shift_ns: u64,
     id_shift: u64,
     highest_id: u64,
+    device_ids: DeviceIds,
+    /// The last description, under its number here.
+    device: Device,
+}
+
+/// Each run of a logger numbers its disks in its own way.
+#[derive(Default)]
+struct DeviceIds {
+    by_name: HashMap<String, u32>,
+    /// By the number that this run gives them.
+    in_run: Vec<Option<u32>>,
+}
+
+impl DeviceIds {
+    fn get(&mut self, own_id: u32, name: impl FnOnce() -> String) -> u32 {
+        self.in_run.resize(self.in_run.len().max(own_id as usize + 1), None);
+        let next_id = self.by_name.len() as u32;
+        *self.in_run[own_id as usize]
+            .get_or_insert_with(|| *self.by_name.entry(name()).or_insert(next_id))
+    }
 }
 
 impl Segments {
@@ -68,13 +91,18 @@ impl Segments {
         let mut header = reader.header().clone();
         let mut began_ns = header.start_unix_ns;
         for (_, path) in &files[1..] {
-            let later = Reader::open(path)?.header().clone();
+            let mut reader = Reader::open(path)?;
+            let is_named =
+                matches!(reader.peek(), Ok(Some(next)) if next.kind == EventKind::Device);
+            let later = reader.header();
             if later.digest_block != header.digest_block {
                 let message =
                     "its digest blocks differ from those before it; read the segments one by one";
                 return Err(Error::invalid(message).at(path.display()));
             }
-            if std::mem::replace(&mut began_ns, later.start_unix_ns) != later.start_unix_ns {
+            if std::mem::replace(&mut began_ns, later.start_unix_ns) != later.start_unix_ns
+                && !is_named
+            {
                 // The disk may have grown between two runs, and no request says so.
                 header.disk_size_bytes = header.disk_size_bytes.max(later.disk_size_bytes);
             }
@@ -95,6 +123,8 @@ impl Segments {
             time_shift_ns: 0,
             id_shift: 0,
             highest_id: 0,
+            device_ids: DeviceIds::default(),
+            device: Device::default(),
         })
     }
 
@@ -114,6 +144,7 @@ impl Segments {
                     .zip(self.header.start_unix_ns)
                     .map_or(0, |(now, first)| now.saturating_sub(first));
                 self.id_shift = self.highest_id;
+                self.device_ids.in_run.clear();
             }
             if !self.wants_payloads {
                 next.skip_payloads();
@@ -142,9 +173,22 @@ impl Source for Segments {
         }
         if let Body::Start(crate::Start { id, .. }) | Body::Complete(crate::Complete { id, .. }) =
             &mut event.body
+    // A logger gives that id to a request whose start it did not log.
+    && *id != 0
         {
             *id = id.wrapping_add(self.id_shift);
             self.highest_id = self.highest_id.max(*id);
+        }
+        match &mut event.body {
+            Body::Start(crate::Start { flags: crate::Flags { device: id, .. }, .. }) => {
+                *id = self.device_ids.get(*id, || Device::unnamed(*id).name);
+            }
+            Body::Device(device) => {
+                let id = self.device_ids.get(device.id, || device.name.clone());
+                self.device = Device { id, ..device.clone() };
+                *device = &self.device;
+            }
+            _ => {}
         }
         self.sequencer.admit(&mut event).map_err(in_file)?;
         Ok(Some(event))

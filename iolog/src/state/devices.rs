@@ -1,5 +1,7 @@
 //! A tracker for each disk of a log.
 
+use std::collections::HashMap;
+
 use crate::{Body, Device, Error, Event, Header, Result};
 
 /// Keeps a `T` for each disk, made from the header that the disk would have in a log of its own.
@@ -131,12 +133,16 @@ pub fn match_devices<T>(
     given: impl IntoIterator<Item = (impl AsRef<str>, T)>,
 ) -> Result<Vec<Option<T>>> {
     let mut matched = Vec::from_iter(names.iter().map(|_| None));
+    let ids: HashMap<_, _> = names.iter().map(String::as_str).zip(0..).collect();
     for (wanted, value) in given {
         let wanted = wanted.as_ref();
-        let fits = |name: &String| {
-            name == wanted || (names.len() == 1 && (name.is_empty() || wanted.is_empty()))
-        };
-        let fault = match names.iter().position(fits).map(|id| matched[id].replace(value)) {
+        let is_only = names.len() == 1 && (names[0].is_empty() || wanted.is_empty());
+        let fault = match ids
+            .get(wanted)
+            .copied()
+            .or(is_only.then_some(0))
+            .map(|id| matched[id].replace(value))
+        {
             Some(None) => continue,
             Some(Some(_)) if names.len() == 1 => "only one image is needed".to_owned(),
             Some(Some(_)) => format!("{wanted:?} is given twice"),

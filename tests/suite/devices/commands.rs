@@ -252,3 +252,65 @@ fn merged_logs_are_in_the_order_of_their_clocks() {
         .status(2)
         .says("timeless: it does not say when it began");
 }
+
+#[test]
+fn a_restarted_recorder_may_have_other_disks_in_another_order() {
+    let scratch = scratch();
+    for (byte, names) in (1..).zip([&["a", "b"][..], &["b", "a"], &[""], &["c", "b"]]) {
+        let builder = Logger::builder().write_payload(Payload::Data).rotate(1 << 20, 9);
+        let logger = builder.create(scratch.path("log")).unwrap();
+        let disks = Vec::from_iter(names.iter().map(|&name| {
+            let own = if name.is_empty() { logger.clone() } else { logger.device(name).unwrap() };
+            Logged::new(MemDisk::new(5), own)
+        }));
+        disks[0].write_at(byte.into(), &[byte], Flags::NONE).unwrap();
+        logger.close().unwrap();
+    }
+    scratch.ok("iolog replay log --image a=a --image b=b --image #2=unnamed --image c=c");
+    for (byte, name) in (1..).zip(["a", "b", "unnamed", "c"]) {
+        let written = scratch.read(name).into_iter().filter(|&byte| byte != 0);
+        assert_eq!(Vec::from_iter(written), [byte], "{name}");
+    }
+}
+
+#[test]
+fn no_image_goes_to_another_disk_than_it_is_given_for_or_to_two() {
+    let scratch = scratch();
+    log_commit(&scratch, "log", false);
+    for line in ["replay log", "verify log", "crash log --state 0 -o out"] {
+        let refused = scratch.run(&format!("iolog {line} --device wal --image data=log")).status(2);
+        refused.says("--device chooses \"wal\", but an image is given for \"data\"");
+    }
+    let failed = scratch
+        .run("iolog crash log --json -- sh -c '! grep -q c $0 || grep -q d $1' {wal} {data}")
+        .status(1)
+        .json();
+    let state = failed["failures"][0]["state"].as_str().unwrap();
+    for line in [
+        "replay log --image wal=x --image data=./x",
+        &format!("crash log --state {state} -o wal=x -o data=./x --force"),
+    ] {
+        scratch
+            .run(&format!("iolog {line}"))
+            .status(2)
+            .says("./x: it is given for another disk too");
+    }
+    assert_eq!(scratch.names(), ["log"]);
+    scratch.ok("iolog crash log --device wal -- test -f {wal}");
+}
+
+#[test]
+fn a_copy_of_a_log_that_is_cut_off_says_so() {
+    let scratch = scratch();
+    for name in ["cut", "whole"] {
+        let logger = Logger::builder().mode(Mode::Direct).create(scratch.path(name)).unwrap();
+        Logged::new(MemDisk::new(1), logger.clone()).write_at(0, &[1], Flags::NONE).unwrap();
+        (name == "cut").then(|| std::mem::forget(logger));
+    }
+    scratch.ok("iolog merge cut whole -o merged");
+    scratch.ok("iolog convert cut copy");
+    for log in ["merged --device cut", "copy"] {
+        let map = scratch.ok(&format!("iolog map {log} --json")).says("a log that was cut off");
+        assert_eq!(map.json()["complete"], false);
+    }
+}

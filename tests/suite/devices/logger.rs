@@ -93,3 +93,32 @@ fn named_and_unnamed_disks_do_not_mix() {
     unnamed.complete(unnamed.start(Request::flush()), Ok(()));
     assert!(unnamed.device("a").unwrap_err().to_string().contains("a disk that has no name"));
 }
+
+fn sizes(scratch: &iolog_tests::scratch::Scratch) -> String {
+    let info = scratch.ok("iolog info log --json").json();
+    let disks = info["devices"].as_array().unwrap().iter();
+    Vec::from_iter(disks.map(|disk| format!("{}={}", disk["name"], disk["disk_size"]))).join(" ")
+}
+
+#[test]
+fn what_the_builder_was_told_is_of_the_first_disk_added_and_not_the_first_used() {
+    let scratch = crate::support::scratch();
+    let logger = Logger::builder().disk_size_bytes(512).create(scratch.path("log")).unwrap();
+    let [_first, second] = ["a", "b"].map(|name| logger.device(name).unwrap());
+    second.complete(second.start(Request::flush()), Ok(()));
+    logger.close().unwrap();
+    assert_eq!(sizes(&scratch), r#""a"=512 "b"=null"#);
+}
+
+#[test]
+fn a_disk_added_after_a_mark_has_its_own_size_in_later_segments() {
+    let scratch = crate::support::scratch();
+    let builder = Logger::builder().mode(Mode::Direct).disk_size_bytes(512).rotate(1024, 2);
+    let logger = builder.create(scratch.path("log")).unwrap();
+    logger.mark("early").unwrap();
+    let disks =
+        ["a", "b"].map(|name| Logged::new(MemDisk::new(4096), logger.device(name).unwrap()));
+    (0..100).for_each(|_| disks[0].flush(Flags::NONE).unwrap());
+    logger.close().unwrap();
+    assert_eq!(sizes(&scratch), r#""a"=4096 "b"=4096"#);
+}

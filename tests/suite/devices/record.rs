@@ -162,3 +162,13 @@ fn a_terminal_shows_the_counts_while_it_records() {
     scratch.write("run.sh", "stty cols 100; $IOLOG record disk.raw --size 1M -o log -- qemu-io -f raw {} -c 'write 0 64k' -c 'sleep 1500'");
     scratch.ok("script -qec 'sh run.sh' /dev/null").says("64 KiB written; log ").says("0 dropped");
 }
+
+#[test]
+fn a_disk_that_the_command_never_reaches_is_a_doubt() {
+    if has(&["qemu-io"]) {
+        let scratch = with_images(&[]);
+        scratch.ok(&format!("{RECORD} -- qemu-io -f raw {{wal}} -c flush"));
+        let doubts = &scratch.ok("iolog check log --json").json()["doubts"];
+        assert_eq!(*doubts, serde_json::json!(["the command never connected to the disk data"]));
+    }
+}

@@ -58,7 +58,72 @@ fn a_pause_is_a_gap_and_what_was_logged_still_completes() {
         logger.complete(logger.start(Request::flush()), Ok(()));
         logger.complete(during, Ok(()));
     });
-    assert_eq!(events, ["1 flush", "gap", "1 ok", "gap", "2 flush", "2 ok", "gap"]);
+    assert_eq!(events, ["1 flush", "gap", "1 ok", "gap", "2 flush", "2 ok", "0 ok", "gap"]);
+}
+
+#[test]
+fn whatever_is_logged_in_a_pause_stands_between_gaps() {
+    let events = logged(|logger| {
+        let before = logger.start(Request::flush());
+        logger.set_enabled(false);
+        logger.mark("a").unwrap();
+        logger.complete(before, Ok(()));
+    });
+    assert_eq!(events, ["1 flush", "gap", "mark", "gap", "1 ok", "gap"]);
+}
+
+#[test]
+fn a_write_that_outlasts_its_pause_makes_no_read_stale() {
+    let scratch = scratch();
+    let builder = Logger::builder().write_payload(Payload::Data).read_payload(Payload::Data);
+    let logger = builder.create(scratch.path("log")).unwrap();
+    logger.set_enabled(false);
+    let unseen = logger.start(Request::write(0, &[2; 512]));
+    logger.set_enabled(true);
+    logger.complete(logger.start(Request::write(0, &[1; 512])), Ok(()));
+    logger.complete_with(logger.start(Request::read(0, 512)), Completion::read(&[2; 512]));
+    logger.complete(unseen, Ok(()));
+    logger.close().unwrap();
+    assert_eq!(scratch.ok("iolog lint log --json").json()["errors"], 0);
+}
+
+#[test]
+fn requests_and_completions_cross_threads_but_a_plain_callback_is_not_called_there() {
+    let events = logged(|logger| {
+        let fill = |data: &mut [u8]| data.fill(3);
+        let writes = [Request::write(0, &[1]), Request::write(0, Buffer::callback(1, &fill))];
+        let (token, read) = (logger.start(Request::read(0, 1)), Completion::read(&[7]));
+        let work = move || {
+            logger.complete_with(token, read);
+            writes.into_iter().for_each(|write| logger.complete(logger.start(write), Ok(())));
+        };
+        std::thread::scope(|scope| _ = scope.spawn(work));
+    });
+    assert_eq!(
+        events,
+        ["1 read 0+1", "1 ok [7]", "2 write 0+1 [1]", "2 ok", "doubt", "3 write 0+1", "3 ok"]
+    );
+}
+
+#[test]
+fn a_read_whose_callback_panics_is_abandoned() {
+    let events = logged(|logger| {
+        let read = Completion::read(Buffer::try_callback(1, &|_| panic!("as the test wants")));
+        let work = move || logger.complete_with(logger.start(Request::read(0, 1)), read);
+        std::thread::scope(|scope| scope.spawn(work).join().unwrap_err());
+    });
+    assert_eq!(events, ["1 read 0+1", "1 abandoned"]);
+}
+
+#[test]
+fn a_cancelled_request_is_no_failure_that_saves_a_ring() {
+    let scratch = scratch();
+    let builder = Logger::builder().mode(Mode::Ring).save_on_failure(true);
+    let logger = builder.create(scratch.path("log")).unwrap();
+    logger.cancel(logger.start(Request::flush()));
+    assert_eq!(logger.last_save(), None);
+    logger.complete(logger.start(Request::flush()), Err(iolog::Errno::EIO));
+    assert_eq!(logger.last_save(), Some(scratch.path("log")));
 }
 
 #[test]

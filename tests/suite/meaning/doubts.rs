@@ -40,7 +40,7 @@ fn every_command_repeats_a_doubt_even_from_outside_its_window() {
             "info small",
         ] {
             let state = || {
-                scratch.ok("iolog crash log --at end -- sh -c 'echo $IOLOG_STATE >state' {}");
+                scratch.ok("iolog crash log --at end -j 1 -- sh -c 'echo $IOLOG_STATE >state' {}");
                 String::from_utf8(scratch.read("state")).unwrap()
             };
             let line =

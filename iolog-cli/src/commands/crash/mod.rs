@@ -128,6 +128,8 @@ impl Arguments {
 
     fn open(&self, watch: &Watch, outputs: &[NamedPath]) -> Result<CrashTest<'static, Trace>> {
         let trace = self.log.open_with(&self.log.options().spool(true).all_devices(true))?;
+        self.log.check_names(&self.images)?;
+        crate::args::check_distinct(outputs.iter().map(|output| &output.1))?;
         outputs.iter().try_for_each(|(_, output)| trace.refuse_as_output(output))?;
         let mut test = CrashTest::new(trace, Trace::reopen, self.settings().watch(watch.clone()));
         for (name, base) in self.bases() {
@@ -170,9 +172,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     });
     let warned = std::sync::Once::new();
     let command_for = |images: &[(&str, &Path)]| {
-        // The only disk also goes by the name that its base was given.
-        let images = match (images, &arguments.images[..]) {
-            ([(_, path)], [(name, _)]) => &[(name.as_str(), *path)],
+        // The only disk also goes by the name under which it was chosen, or its base was given.
+        let name = arguments.log.device.as_ref().or(arguments.images.first().map(|image| &image.0));
+        let images = match (images, name) {
+            ([(_, path)], Some(name)) => &[(name.as_str(), *path)],
             _ => images,
         };
         let unmentioned =
@@ -197,7 +200,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     drop(bar);
     let report = report?;
-    summary::tell(&report, arguments.json)?;
+    summary::tell(&report, arguments.json, arguments.log.device.is_some())?;
     Ok(interrupt.exit_code().map_or(console::finding_if(!report.is_pass()), ExitCode::from))
 }
 

@@ -13,20 +13,25 @@ use crate::units::counted;
 /// How many of the last lines that a checker printed are shown.
 const OUTPUT_LINES: usize = 8;
 
-pub(super) fn tell(report: &Report, json: bool) -> Result<()> {
+pub(super) fn tell(report: &Report, json: bool, is_of_device: bool) -> Result<()> {
     console::warn_all(&report.typed_warnings);
     let mut symbols = Symbols::default();
     let names = &mut |loss: &Loss| symbols.resolve(loss.stack.as_ref()?);
     console::report(|out| match json {
         true => write_json(out, &report.to_json(&mut |loss| serde_json::json!(names(loss)))),
-        false => print(out, report, names),
+        false => print(out, report, names, is_of_device),
     })
 }
 
 /// Gives the code behind a lost request.
 type Names<'a> = &'a mut dyn FnMut(&Loss) -> Option<CallStack>;
 
-fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<()> {
+fn print(
+    out: &mut dyn Write,
+    report: &Report,
+    names: Names<'_>,
+    is_of_device: bool,
+) -> io::Result<()> {
     for cause in &report.failures {
         console::row(
             out,
@@ -70,6 +75,10 @@ fn print(out: &mut dyn Write, report: &Report, names: Names<'_>) -> io::Result<(
         writeln!(out, "{unlisted} of them have other causes than those listed")?;
     }
     match report.failures.first().map(|cause| cause.crash().device_names().len()) {
+        Some(1) if is_of_device => writeln!(
+            out,
+            "to get an image: iolog crash LOG [BASE] --device NAME --state ID -o IMAGE"
+        )?,
         Some(1) => writeln!(out, "to get an image: iolog crash LOG [BASE] --state ID -o IMAGE")?,
         Some(_) => writeln!(
             out,

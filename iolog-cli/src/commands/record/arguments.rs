@@ -138,7 +138,7 @@ impl Arguments {
             let is_plain = |letter: char| letter.is_alphanumeric() || "_-.,".contains(letter);
             if !name.chars().all(is_plain) || name.starts_with('.') || name.len() > 255 {
                 return Err(Error::invalid(format_args!(
-                    "{name:?} cannot name a disk; use up to 255 letters, digits and _-., with no dot first"
+                    "{name:?} cannot name a disk; use up to 255 letters, digits, hyphens, underscores, commas and dots, with no dot first"
                 )));
             }
             if images[..place].iter().any(|other| other.0 == *name) {
@@ -201,7 +201,7 @@ impl Arguments {
             .when_full(if self.drop_when_full { WhenFull::Drop } else { WhenFull::Wait })
             .save_on_failure(true)
             .overwrite(self.force)
-            .metadata("iolog.image", self.image.all()[0].1.display().to_string());
+            .metadata(super::IMAGE_KEY, self.image.all()[0].1.display().to_string());
         if let Some(ring_bytes) = self.ring_size {
             builder = builder.buffer_bytes(ring_bytes.try_into().unwrap_or(usize::MAX));
         }

@@ -13,9 +13,11 @@ use iolog_formats::{Image, OutputFile, Trace};
 use iolog_replay::Baseline;
 
 pub(crate) use self::arguments::Arguments;
-use crate::args::NamedPath;
+use crate::args::{NamedPath, check_distinct};
 use crate::console::{self, Bar};
 use crate::{signals, units};
+
+const IMAGE_KEY: &str = "iolog.image";
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (log, has_command) = (&arguments.output, arguments.command.is_given());
@@ -24,6 +26,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let names = Vec::from_iter(given.iter().map(|image| image.0.clone()));
     let (bases, names) =
         (arguments.bases(&names)?, Vec::from_iter(names.iter().map(String::as_str)));
+    check_distinct(given.iter().map(|image| &image.1))?;
+    check_distinct(bases.iter().flatten())?;
     arguments.command.check_program()?;
     arguments.command.unmentioned(&names)?;
     let check_outputs = || {
@@ -48,10 +52,6 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut disks = Vec::<(Device, Arc<dyn Disk>)>::new();
     for (place, ((name, path), image)) in given.iter().zip(&images).enumerate() {
         if let Some(base) = &bases[place] {
-            bases[..place]
-                .iter()
-                .flatten()
-                .try_for_each(|other| OutputFile::check_name(base, arguments.force, other))?;
             image.save_raw(base, arguments.force)?;
             OutputFile::check_name(log, arguments.force, base)?;
         }
@@ -61,7 +61,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
             builder = recorder.describe(builder, image).map_err(in_image)?;
             Device::new(0, name)
         } else {
-            recorder.describe_device(name, image).map_err(in_image)?
+            let mut device = recorder.describe_device(name, image).map_err(in_image)?;
+            device.metadata.push((IMAGE_KEY.into(), path.display().to_string()));
+            device
         };
         disks.push((device, image.clone()));
     }

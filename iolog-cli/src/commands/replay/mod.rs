@@ -127,6 +127,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         .log
         .open_with(&arguments.log.options().all_devices(takes_all).spool(takes_all))?;
     let given = arguments.image.all();
+    arguments.log.check_names(&given)?;
+    crate::args::check_distinct(
+        given.iter().map(|image| &image.1).filter(|_| !arguments.read_only),
+    )?;
     given.iter().try_for_each(|(_, path)| trace.refuse_as_output(path))?;
     arguments.record.as_ref().map(|record| trace.refuse_as_output(record)).transpose()?;
     if arguments.log.level.is_none() && trace.other_level().is_some() {
