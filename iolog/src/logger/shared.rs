@@ -209,11 +209,13 @@ impl Shared {
             && !state.stalled
         {
             state.waiting_threads += 1;
+            let before_bytes = self.log_bytes.load(Relaxed);
             let waited;
             (state, waited) =
                 self.room.wait_timeout(state, limit).unwrap_or_else(PoisonError::into_inner);
             state.waiting_threads -= 1;
-            if waited.timed_out() && state.ready_bytes >= self.settings.buffer_bytes {
+            let is_stuck = waited.timed_out() && before_bytes == self.log_bytes.load(Relaxed);
+            if is_stuck && state.ready_bytes >= self.settings.buffer_bytes {
                 state.stalled = true;
                 let message = format_args!(
                     "the log's writer was stuck for {limit:?}, so events were dropped"
@@ -305,8 +307,15 @@ impl Shared {
             written.unwrap_or_else(|error| state.stop(error));
             self.log_bytes.store(output.written_bytes(), Relaxed);
             self.open_lanes_if_well(&state);
-            if state.waiting_threads > 0 {
-                self.room.notify_all();
+            // One thread soon fills the room of a frame, and more would only take the writer's core.
+            match state.waiting_threads {
+                0 => {}
+                _ if state.ready_bytes < self.settings.buffer_bytes / 2
+                    || state.ready.is_empty() =>
+                {
+                    self.room.notify_all()
+                }
+                _ => self.room.notify_one(),
             }
         }
     }
