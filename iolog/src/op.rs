@@ -103,8 +103,9 @@ impl Op<'_> {
         self.extents().iter().fold(0, |sum, extent| sum.saturating_add(extent.length_bytes))
     }
 
+    /// Fails if no log can hold it.
     #[inline]
-    pub(crate) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         limits::check_ranges(self.extents().len() as u64)?;
         self.extents().iter().try_for_each(|extent| extent.validate())
     }

@@ -54,7 +54,7 @@ impl Block {
         self.words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
 
-    /// What a Rust block is called as a program.
+    /// What a Rust block is called as a program, or a C block as a file.
     pub(crate) fn program(&self) -> String {
         let made_up = || format!("{}_{}", stem(&self.page), self.line);
         self.option("name").map_or_else(made_up, str::to_owned)

@@ -1,5 +1,6 @@
 //! What the end-to-end tests and the benchmarks share.
 
+pub mod c_library;
 pub mod figures;
 pub mod growth;
 pub mod history;

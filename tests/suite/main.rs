@@ -3,6 +3,7 @@
 mod support;
 
 mod analysis;
+mod c_library;
 mod crash;
 mod devices;
 mod formats;

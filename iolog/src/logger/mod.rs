@@ -18,6 +18,7 @@ mod requests;
 mod ring;
 mod rotation;
 mod shared;
+mod signals;
 mod state;
 mod sync;
 mod token;
@@ -94,9 +95,8 @@ impl Logger {
         let shared = Arc::new(Shared::new(output, settings, epoch));
         if shared.mode == Mode::Background {
             let shared = Arc::clone(&shared);
-            std::thread::Builder::new()
-                .name("iolog-writer".into())
-                .spawn(move || shared.write_in_background())?;
+            let thread = std::thread::Builder::new().name("iolog-writer".into());
+            signals::all_blocked(|| thread.spawn(move || shared.write_in_background()))?;
         }
         let handle = Handle {
             anchors: std::array::from_fn(|_| Arc::new(Padded(Arc::clone(&shared)))),

@@ -29,6 +29,10 @@ pub(crate) fn page(page: &str) {
                     reader.scratch.write("shown", &block.code);
                     "iolog check shown".to_owned()
                 }
+                "c" => {
+                    reader.scratch.write(&block.program(), &block.code);
+                    continue;
+                }
                 "text" if block.words.contains(&"output".into()) => {
                     assert_printed(block, &printed);
                     continue;
@@ -76,6 +80,10 @@ impl Reader {
                 can_run(is_met, "direct I/O of 512 bytes")
             }
             "io_uring" => can_run(io_uring::IoUring::new(1).is_ok(), need),
+            "libiolog" => iolog_tests::c_library::install(&self.scratch),
+            "nbdkit-headers" => {
+                can_run(self.scratch.run("pkg-config nbdkit").code == Some(0), need)
+            }
             "x86-64" => can_run(cfg!(target_arch = "x86_64"), need),
             _ => has(&[need]),
         }
@@ -114,7 +122,10 @@ impl Reader {
             commands.replace("/dev/null", "").replace("/dev/zero", "").contains("/dev/");
         assert!(!names_device, "{place} names a device, so it must be marked no_run");
         let setting = "export HOME=$PWD IOLOG=$PWD PATH=$PWD/bin:$PATH; set -ex";
-        self.scratch.write("script", [setting, &block.before, commands].join("\n"));
+        self.scratch.write(
+            "script",
+            [setting, iolog_tests::c_library::ENVIRONMENT, &block.before, commands].join("\n"),
+        );
         // This also ends whatever the script has started.
         let ended = self.scratch.run("timeout 170 sh script");
         assert_eq!(ended.code, Some(0), "{place}\n{}\n{}", ended.stdout, ended.stderr);

@@ -1,0 +1,264 @@
+//! The calls that start and end requests.
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+
+use iolog::{Buffer, Completion, Errno, Error, Extent, Flags, Op, OpKind, Request, Result, Token};
+use libc::iovec;
+
+use crate::arguments::{List, array};
+use crate::entry::{Entry, OpenRequest, iolog_entry};
+use crate::error::call;
+use crate::logger::iolog_logger;
+use crate::options::{flags_of, value_of};
+
+/// Read length_bytes at offset_bytes.
+pub const IOLOG_OP_READ: u32 = 1;
+/// Write them.
+pub const IOLOG_OP_WRITE: u32 = 2;
+/// Make every change that has completed durable. Its offset and length are not logged.
+pub const IOLOG_OP_FLUSH: u32 = 3;
+/// The bytes are no longer needed.
+pub const IOLOG_OP_DISCARD: u32 = 4;
+/// Make the bytes read as zeros.
+pub const IOLOG_OP_WRITE_ZEROES: u32 = 5;
+/// Make length_bytes the disk's size. Its offset is 0.
+pub const IOLOG_OP_RESIZE: u32 = 6;
+pub(crate) const OPS: [(u32, OpKind); 6] = [
+    (IOLOG_OP_READ, OpKind::Read),
+    (IOLOG_OP_WRITE, OpKind::Write),
+    (IOLOG_OP_FLUSH, OpKind::Flush),
+    (IOLOG_OP_DISCARD, OpKind::Discard),
+    (IOLOG_OP_WRITE_ZEROES, OpKind::WriteZeroes),
+    (IOLOG_OP_RESIZE, OpKind::Resize),
+];
+
+/// More requests may start on its queue before this one completes.
+pub const IOLOG_REQUEST_ASYNC: u32 = 1 << 0;
+/// Force unit access: the change is durable when it completes.
+pub const IOLOG_REQUEST_FUA: u32 = 1 << 1;
+/// For IOLOG_OP_WRITE_ZEROES: the disk may free the space.
+pub const IOLOG_REQUEST_MAY_UNMAP: u32 = 1 << 2;
+
+/// The kernel's limit.
+const MAX_ERRNO: u32 = 4095;
+
+/// A run of bytes on a disk.
+#[repr(C)]
+pub struct iolog_range {
+    offset_bytes: u64,
+    length_bytes: u64,
+}
+
+// So that a list of ranges needs no copy.
+const _: () = assert!(
+    size_of::<Extent>() == size_of::<iolog_range>()
+        && offset_of!(Extent, length_bytes) == offset_of!(iolog_range, length_bytes)
+);
+
+/// Logs the start of a request, before you submit it. op is an IOLOG_OP_ value, flags has IOLOG_REQUEST_
+/// bits, and queue is any number of yours for the submission queue.
+///
+/// Only a write needs iov, and only if the log keeps its payload. The list must hold at least length_bytes.
+/// A call that is refused leaves a gap in the log. Once the log cannot be written, starts fail with its
+/// first error. Your I/O can go on in either case.
+///
+/// The data is copied, and the entry stays yours. Any threads may call this at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn iolog_start_request(
+    logger: Option<&iolog_logger>,
+    op: u32,
+    flags: u32,
+    queue: u32,
+    offset_bytes: u64,
+    length_bytes: u64,
+    iov: *const iovec,
+    iov_count: usize,
+    entry: *mut iolog_entry,
+) -> c_int {
+    let log_start = |log: &iolog_logger| {
+        let (kind, extent) = (value_of(&OPS, op, "op")?, [Extent::new(offset_bytes, length_bytes)]);
+        let (flags, may_unmap) = request_flags(kind, flags, queue)?;
+        let op = match kind {
+            OpKind::Read => Op::Read(extent[0]),
+            OpKind::Write => Op::Write(extent[0]),
+            OpKind::Flush => Op::Flush,
+            OpKind::Discard => Op::Discard(&extent),
+            OpKind::WriteZeroes => Op::WriteZeroes { extent: extent[0], may_unmap },
+            OpKind::Resize if offset_bytes == 0 => Op::Resize { size_bytes: length_bytes },
+            OpKind::Resize => {
+                return Err(Error::invalid("a resize takes its size as the length, and no offset"));
+            }
+        };
+        op.validate()?;
+        let (list, length_bytes) =
+            (if kind == OpKind::Write { iov_count } else { 0 }, op.length_bytes());
+        // SAFETY: The caller's promise.
+        let list = unsafe {
+            List::new((iov, list), length_bytes, kind == OpKind::Write && log.keeps_writes)
+        }?;
+        let token = list.lend(|data| {
+            let request = if kind == OpKind::Write {
+                Request::write(offset_bytes, data)
+            } else {
+                Request::new(op)
+            };
+            log.logger.start(request.flags(flags))
+        });
+        Ok((token, kind, length_bytes))
+    };
+    // SAFETY: The caller's promise.
+    call(|| start(logger, unsafe { Entry::new(entry) }, log_start))
+}
+
+/// Like iolog_start_request(), for a discard of up to 65,536 ranges.
+///
+/// The ranges are copied, and the entry stays yours. Any threads may call this at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn iolog_start_discard(
+    logger: Option<&iolog_logger>,
+    flags: u32,
+    queue: u32,
+    ranges: *const iolog_range,
+    range_count: usize,
+    entry: *mut iolog_entry,
+) -> c_int {
+    let log_start = |log: &iolog_logger| {
+        // SAFETY: The caller's promise, and the two are laid out alike.
+        let op = Op::Discard(unsafe { array(ranges.cast(), range_count, "ranges") }?);
+        let (flags, _) = request_flags(op.kind(), flags, queue)?;
+        op.validate()?;
+        Ok((log.logger.start(Request::new(op).flags(flags)), op.kind(), op.length_bytes()))
+    };
+    // SAFETY: The caller's promise.
+    call(|| start(logger, unsafe { Entry::new(entry) }, log_start))
+}
+
+/// Also says whether it may unmap.
+#[inline(always)]
+fn request_flags(op: OpKind, bits: u32, queue: u32) -> Result<(Flags, bool)> {
+    let [is_async, fua, may_unmap] =
+        flags_of(bits, [IOLOG_REQUEST_ASYNC, IOLOG_REQUEST_FUA, IOLOG_REQUEST_MAY_UNMAP])?;
+    if may_unmap && op != OpKind::WriteZeroes {
+        return Err(Error::invalid("IOLOG_REQUEST_MAY_UNMAP needs IOLOG_OP_WRITE_ZEROES"));
+    }
+    let flags = if is_async { Flags::ASYNC } else { Flags::NONE };
+    Ok((flags.with_fua(fua).with_queue(queue), may_unmap))
+}
+
+#[inline(always)]
+fn start(
+    logger: Option<&iolog_logger>,
+    mut entry: Result<Entry>,
+    log_start: impl FnOnce(&iolog_logger) -> Result<(Token, OpKind, u64)>,
+) -> Result<()> {
+    entry.iter_mut().for_each(Entry::clear);
+    let started = iolog_logger::usable(logger).and_then(|log| Ok((log, entry?, log_start(log)?)));
+    let (log, mut entry, (token, op, length_bytes)) =
+        started.inspect_err(|error| logger.iter().for_each(|log| log.note_refusal(error)))?;
+    if token.id().is_none()
+        && log.logger.is_enabled()
+        && let Some(error) = log.logger.error()
+    {
+        return Err(error);
+    }
+    entry.open(OpenRequest { token, op, length_bytes, owner: log.owner, log_id: log.log_id() });
+    Ok(())
+}
+
+/// Logs a request's completion, before its caller hears of it. status is 0 or a negative errno.
+///
+/// Only a read that succeeded needs iov, and only if the log keeps its payload. The list must hold at least
+/// the request's length. If this call fails on an open entry, the entry stays open.
+///
+/// The data is copied, and the entry's memory is free again. Any threads may call this at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn iolog_complete(
+    logger: Option<&iolog_logger>,
+    entry: *mut iolog_entry,
+    status: c_int,
+    iov: *const iovec,
+    iov_count: usize,
+) -> c_int {
+    // SAFETY: The caller's promise.
+    call(|| unsafe { complete(logger, entry, status, None, (iov, iov_count)) })
+}
+
+/// Like iolog_complete(), for a read, write or write-zeroes that moved only its first transferred_bytes.
+///
+/// The data is copied, and the entry's memory is free again. Any threads may call this at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn iolog_complete_short(
+    logger: Option<&iolog_logger>,
+    entry: *mut iolog_entry,
+    status: c_int,
+    transferred_bytes: u64,
+    iov: *const iovec,
+    iov_count: usize,
+) -> c_int {
+    // SAFETY: The caller's promise.
+    call(|| unsafe { complete(logger, entry, status, Some(transferred_bytes), (iov, iov_count)) })
+}
+
+/// Ends a request that will not be submitted after all, with -ECANCELED.
+///
+/// The entry's memory is free again. Any threads may call this at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn iolog_cancel(
+    logger: Option<&iolog_logger>,
+    entry: *mut iolog_entry,
+) -> c_int {
+    // SAFETY: The caller's promise.
+    unsafe { iolog_complete(logger, entry, -libc::ECANCELED, std::ptr::null(), 0) }
+}
+
+/// Ends a request of which you will never learn whether it took effect. It also works after iolog_destroy().
+///
+/// The entry's memory is free again. Any threads may call this at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn iolog_abandon(entry: *mut iolog_entry) -> c_int {
+    // SAFETY: The caller's promise.
+    call(|| unsafe { Entry::new(entry) }?.take(|_| Ok(())).map(drop))
+}
+
+#[inline(always)]
+unsafe fn complete(
+    logger: Option<&iolog_logger>,
+    entry: *mut iolog_entry,
+    status: c_int,
+    transferred_bytes: Option<u64>,
+    (iov, iov_count): (*const iovec, usize),
+) -> Result<()> {
+    let log = iolog_logger::usable(logger)?;
+    if status > 0 || status.unsigned_abs() > MAX_ERRNO {
+        return Err(Error::invalid(format_args!(
+            "status must be 0 or a negative errno, and not {status}"
+        )));
+    }
+    let check = |request: &OpenRequest| {
+        let (op, asked_bytes) = (request.op, request.length_bytes);
+        let moved_bytes = transferred_bytes.unwrap_or(asked_bytes);
+        if request.log_id != log.log_id() {
+            return Err(Error::invalid("the entry was started on another log"));
+        }
+        if moved_bytes > asked_bytes || (moved_bytes < asked_bytes && op == OpKind::Discard) {
+            return Err(Error::invalid(format_args!(
+                "a {op} of {asked_bytes} bytes cannot transfer {moved_bytes}"
+            )));
+        }
+        let has_data = op == OpKind::Read && status == 0;
+        // SAFETY: The caller's promise.
+        has_data
+            .then(|| unsafe { List::new((iov, iov_count), moved_bytes, log.keeps_reads) })
+            .transpose()
+    };
+    // SAFETY: The caller's promise.
+    let (request, list) = unsafe { Entry::new(entry) }?.take(check)?;
+    let log_end = |completion: Completion<'_>| log.logger.complete_with(request.token, completion);
+    let plain = Completion::new(Errno::new(status.unsigned_abs()).map_or(Ok(()), Err));
+    match list {
+        Some(list) => list.lend(|data: Buffer<'_>| log_end(Completion::read(data))),
+        None => log_end(transferred_bytes.map_or(plain, |bytes| plain.transferred(bytes))),
+    }
+    Ok(())
+}
