@@ -157,9 +157,10 @@ impl<'a> List<'a> {
                 to.copy_from_slice(front(part, to.len()));
             }
         };
-        log(match self.parts {
-            None => Buffer::absent(self.length_bytes),
-            Some([only]) => front(only, self.length_bytes as usize).into(),
+        // The usual two have calls of their own, which the compiler strips down to what they need.
+        let buffer = match self.parts {
+            None => return log(Buffer::absent(self.length_bytes)),
+            Some([only]) => return log(front(only, self.length_bytes as usize).into()),
             Some(parts) if self.is_exact => {
                 // SAFETY: `IoSlice` promises to be laid out as an `iovec`, and none is null.
                 Buffer::vectored(unsafe {
@@ -167,6 +168,7 @@ impl<'a> List<'a> {
                 })
             }
             Some(_) => Buffer::callback(self.length_bytes, &gather),
-        })
+        };
+        log(buffer)
     }
 }

@@ -2,10 +2,11 @@
 
 use std::ptr::NonNull;
 
-use iolog::{Error, OpKind, Result, Token};
+use iolog::{Error, Op, OpKind, Request, Result, Token};
 
 use crate::arguments::given;
 use crate::fork::Owner;
+use crate::logger::iolog_logger;
 
 /// A request between its start and its end. You provide the memory, such as a field of your own request.
 ///
@@ -19,6 +20,11 @@ pub struct iolog_entry {
 
 pub(crate) struct OpenRequest {
     pub(crate) token: Token,
+    pub(crate) started: Started,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Started {
     pub(crate) op: OpKind,
     pub(crate) length_bytes: u64,
     pub(crate) owner: Owner,
@@ -58,17 +64,26 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub(crate) fn open(&mut self, request: OpenRequest) {
-        // SAFETY: It fits.
-        unsafe { self.0.write(Layout { seal: self.seal(), request }) }
+    pub(crate) fn start<'a>(
+        &mut self,
+        log: &iolog_logger,
+        op: Op<'a>,
+        request: impl FnOnce(Op<'a>) -> Request<'a>,
+    ) -> Result<()> {
+        op.validate()?;
+        let (layout, length_bytes) = (self.0.as_ptr(), op.length_bytes());
+        // SAFETY: It fits. The token goes straight to its place, since a copy would stall the processor.
+        unsafe {
+            (&raw mut (*layout).request.token).write(log.logger.start(request(op)));
+            (*layout).request.started =
+                Started { op: op.kind(), length_bytes, owner: log.owner, log_id: log.log_id() };
+            (*layout).seal = self.seal();
+        }
+        Ok(())
     }
 
-    /// Ends it, unless `check` fails.
     #[inline(always)]
-    pub(crate) fn take<T>(
-        mut self,
-        check: impl FnOnce(&OpenRequest) -> Result<T>,
-    ) -> Result<(OpenRequest, T)> {
+    pub(crate) fn request(&self) -> Result<&OpenRequest> {
         // SAFETY: The seal comes first.
         if unsafe { self.0.cast::<u64>().read() } != self.seal() {
             return Err(Error::invalid(
@@ -77,10 +92,15 @@ impl Entry {
         }
         // SAFETY: Only `open` makes that seal.
         let request = unsafe { &self.0.as_ref().request };
-        request.owner.check()?;
-        let checked = check(request)?;
-        self.clear();
+        request.started.owner.check().map(|()| request)
+    }
+
+    /// Ends it.
+    #[inline(always)]
+    pub(crate) fn take(mut self) -> Result<Token> {
         // SAFETY: Without its seal, it is not read again.
-        Ok((unsafe { self.0.read() }.request, checked))
+        let token = unsafe { (&raw const self.request()?.token).read() };
+        self.clear();
+        Ok(token)
     }
 }

@@ -3,11 +3,11 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-use iolog::{Buffer, Completion, Errno, Error, Extent, Flags, Op, OpKind, Request, Result, Token};
+use iolog::{Completion, Errno, Error, Extent, Flags, Op, OpKind, Request, Result};
 use libc::iovec;
 
 use crate::arguments::{List, array};
-use crate::entry::{Entry, OpenRequest, iolog_entry};
+use crate::entry::{Entry, Started, iolog_entry};
 use crate::error::call;
 use crate::logger::iolog_logger;
 use crate::options::{flags_of, value_of};
@@ -76,36 +76,35 @@ pub unsafe extern "C" fn iolog_start_request(
     iov_count: usize,
     entry: *mut iolog_entry,
 ) -> c_int {
-    let log_start = |log: &iolog_logger| {
-        let (kind, extent) = (value_of(&OPS, op, "op")?, [Extent::new(offset_bytes, length_bytes)]);
+    let log_start = move |log: &iolog_logger, entry: &mut Entry| {
+        let (kind, extent) = (value_of(&OPS, op, "op")?, Extent::new(offset_bytes, length_bytes));
         let (flags, may_unmap) = request_flags(kind, flags, queue)?;
+        // The usual two have calls of their own, which the compiler strips down to what they need.
         let op = match kind {
-            OpKind::Read => Op::Read(extent[0]),
-            OpKind::Write => Op::Write(extent[0]),
+            OpKind::Read => {
+                return entry.start(log, Op::Read(extent), |op| Request::new(op).flags(flags));
+            }
+            OpKind::Write => {
+                // SAFETY: The caller's promise.
+                let list = unsafe { List::new((iov, iov_count), length_bytes, log.keeps_writes) }?;
+                return list.lend(
+                    #[inline(always)]
+                    |data| {
+                        entry.start(log, Op::Write(extent), |_| {
+                            Request::write(offset_bytes, data).flags(flags)
+                        })
+                    },
+                );
+            }
             OpKind::Flush => Op::Flush,
-            OpKind::Discard => Op::Discard(&extent),
-            OpKind::WriteZeroes => Op::WriteZeroes { extent: extent[0], may_unmap },
+            OpKind::Discard => Op::Discard(std::slice::from_ref(&extent)),
+            OpKind::WriteZeroes => Op::WriteZeroes { extent, may_unmap },
             OpKind::Resize if offset_bytes == 0 => Op::Resize { size_bytes: length_bytes },
             OpKind::Resize => {
                 return Err(Error::invalid("a resize takes its size as the length, and no offset"));
             }
         };
-        op.validate()?;
-        let (list, length_bytes) =
-            (if kind == OpKind::Write { iov_count } else { 0 }, op.length_bytes());
-        // SAFETY: The caller's promise.
-        let list = unsafe {
-            List::new((iov, list), length_bytes, kind == OpKind::Write && log.keeps_writes)
-        }?;
-        let token = list.lend(|data| {
-            let request = if kind == OpKind::Write {
-                Request::write(offset_bytes, data)
-            } else {
-                Request::new(op)
-            };
-            log.logger.start(request.flags(flags))
-        });
-        Ok((token, kind, length_bytes))
+        entry.start(log, op, |op| Request::new(op).flags(flags))
     };
     // SAFETY: The caller's promise.
     call(|| start(logger, unsafe { Entry::new(entry) }, log_start))
@@ -123,12 +122,11 @@ pub unsafe extern "C" fn iolog_start_discard(
     range_count: usize,
     entry: *mut iolog_entry,
 ) -> c_int {
-    let log_start = |log: &iolog_logger| {
+    let log_start = move |log: &iolog_logger, entry: &mut Entry| {
         // SAFETY: The caller's promise, and the two are laid out alike.
         let op = Op::Discard(unsafe { array(ranges.cast(), range_count, "ranges") }?);
         let (flags, _) = request_flags(op.kind(), flags, queue)?;
-        op.validate()?;
-        Ok((log.logger.start(Request::new(op).flags(flags)), op.kind(), op.length_bytes()))
+        entry.start(log, op, |op| Request::new(op).flags(flags))
     };
     // SAFETY: The caller's promise.
     call(|| start(logger, unsafe { Entry::new(entry) }, log_start))
@@ -150,19 +148,19 @@ fn request_flags(op: OpKind, bits: u32, queue: u32) -> Result<(Flags, bool)> {
 fn start(
     logger: Option<&iolog_logger>,
     mut entry: Result<Entry>,
-    log_start: impl FnOnce(&iolog_logger) -> Result<(Token, OpKind, u64)>,
+    log_start: impl FnOnce(&iolog_logger, &mut Entry) -> Result<()>,
 ) -> Result<()> {
     entry.iter_mut().for_each(Entry::clear);
-    let started = iolog_logger::usable(logger).and_then(|log| Ok((log, entry?, log_start(log)?)));
-    let (log, mut entry, (token, op, length_bytes)) =
-        started.inspect_err(|error| logger.iter().for_each(|log| log.note_refusal(error)))?;
-    if token.id().is_none()
+    let refuse = |error: &Error| logger.iter().for_each(|log| log.note_refusal(error));
+    let (log, mut entry) =
+        (iolog_logger::usable(logger).inspect_err(refuse)?, entry.inspect_err(refuse)?);
+    log_start(log, &mut entry).inspect_err(refuse)?;
+    if entry.request()?.token.id().is_none()
         && log.logger.is_enabled()
         && let Some(error) = log.logger.error()
     {
-        return Err(error);
+        return entry.take().and(Err(error));
     }
-    entry.open(OpenRequest { token, op, length_bytes, owner: log.owner, log_id: log.log_id() });
     Ok(())
 }
 
@@ -218,7 +216,7 @@ pub unsafe extern "C" fn iolog_cancel(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn iolog_abandon(entry: *mut iolog_entry) -> c_int {
     // SAFETY: The caller's promise.
-    call(|| unsafe { Entry::new(entry) }?.take(|_| Ok(())).map(drop))
+    call(|| unsafe { Entry::new(entry) }?.take().map(drop))
 }
 
 #[inline(always)]
@@ -235,30 +233,29 @@ unsafe fn complete(
             "status must be 0 or a negative errno, and not {status}"
         )));
     }
-    let check = |request: &OpenRequest| {
-        let (op, asked_bytes) = (request.op, request.length_bytes);
-        let moved_bytes = transferred_bytes.unwrap_or(asked_bytes);
-        if request.log_id != log.log_id() {
-            return Err(Error::invalid("the entry was started on another log"));
-        }
-        if moved_bytes > asked_bytes || (moved_bytes < asked_bytes && op == OpKind::Discard) {
-            return Err(Error::invalid(format_args!(
-                "a {op} of {asked_bytes} bytes cannot transfer {moved_bytes}"
-            )));
-        }
-        let has_data = op == OpKind::Read && status == 0;
-        // SAFETY: The caller's promise.
-        has_data
-            .then(|| unsafe { List::new((iov, iov_count), moved_bytes, log.keeps_reads) })
-            .transpose()
-    };
     // SAFETY: The caller's promise.
-    let (request, list) = unsafe { Entry::new(entry) }?.take(check)?;
-    let log_end = |completion: Completion<'_>| log.logger.complete_with(request.token, completion);
-    let plain = Completion::new(Errno::new(status.unsigned_abs()).map_or(Ok(()), Err));
-    match list {
-        Some(list) => list.lend(|data: Buffer<'_>| log_end(Completion::read(data))),
-        None => log_end(transferred_bytes.map_or(plain, |bytes| plain.transferred(bytes))),
+    let entry = unsafe { Entry::new(entry) }?;
+    let Started { op, length_bytes: asked_bytes, log_id, .. } = entry.request()?.started;
+    let moved_bytes = transferred_bytes.unwrap_or(asked_bytes);
+    if log_id != log.log_id() {
+        return Err(Error::invalid("the entry was started on another log"));
+    }
+    if moved_bytes > asked_bytes || (moved_bytes < asked_bytes && op == OpKind::Discard) {
+        return Err(Error::invalid(format_args!(
+            "a {op} of {asked_bytes} bytes cannot transfer {moved_bytes}"
+        )));
+    }
+    if op == OpKind::Read && status == 0 {
+        // SAFETY: The caller's promise.
+        let (list, token) =
+            (unsafe { List::new((iov, iov_count), moved_bytes, log.keeps_reads) }?, entry.take()?);
+        list.lend(|data| log.logger.complete_with(token, Completion::read(data)));
+    } else {
+        let plain = Completion::new(Errno::new(status.unsigned_abs()).map_or(Ok(()), Err));
+        log.logger.complete_with(
+            entry.take()?,
+            transferred_bytes.map_or(plain, |bytes| plain.transferred(bytes)),
+        );
     }
     Ok(())
 }

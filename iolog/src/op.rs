@@ -104,7 +104,7 @@ impl Op<'_> {
     }
 
     /// Fails if no log can hold it.
-    #[inline]
+    #[inline(always)]
     pub fn validate(&self) -> Result<()> {
         limits::check_ranges(self.extents().len() as u64)?;
         self.extents().iter().try_for_each(|extent| extent.validate())

@@ -12,6 +12,7 @@ mod log_file;
 mod output;
 #[cfg(all(feature = "stacks", target_os = "linux"))]
 mod own_stack;
+mod queued;
 mod queueing;
 mod request;
 mod requests;

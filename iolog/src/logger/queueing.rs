@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lanes::MAX_LANES;
+use super::queued::Queued;
 use super::request::Staged;
 use super::shared::Shared;
-use super::state::{Ending, Queued, State};
-use crate::native::Stored;
-use crate::{Content, Flags, Mode, Op, Start, limits};
+use super::state::State;
+use crate::{Mode, limits};
 
 pub(super) const MAX_LANE_BYTES: usize = 1 << 20;
 /// More requests than all lanes can hold, so that they cannot pass the limit on open ones unseen.
@@ -28,7 +28,7 @@ impl Shared {
     pub(super) fn queue(
         &self,
         time_ns: u64,
-        what: Result<(Op<'static>, Flags), Ending>,
+        event: Queued,
         (payload, max_bytes): (Staged<'_>, u64),
     ) -> Option<u64> {
         let mut usual = USUAL_LANE.get();
@@ -42,12 +42,12 @@ impl Shared {
             return None;
         }
         let field = payload.encode(&mut lane.bytes).ok()?.unwrap_or(0);
-        let entry =
-            Queued { time_ns, payload: (field as u32, (lane.bytes.len() - first) as u32), what };
-        let mut id = 0;
-        match what {
-            Ok(_) => id = self.lanes.push_start(&mut lane, entry),
-            Err(_) => self.lanes.push_completion(&mut lane, time_ns, entry),
+        let (event, mut id) =
+            (event.with(time_ns, field as u32, (lane.bytes.len() - first) as u32), 0);
+        if event.is_start() {
+            id = self.lanes.push_start(&mut lane, event);
+        } else {
+            self.lanes.push_completion(&mut lane, time_ns, event);
         }
         let is_filling = (before_bytes..lane.size_bytes()).contains(&(self.lane_bytes / 4));
         drop(lane);
@@ -69,17 +69,7 @@ impl Shared {
     fn drain(&self, state: &mut State, new_ids: u64) -> u64 {
         let mut spare = std::mem::take(&mut state.spare_lanes);
         let last_id = self.lanes.drain(&mut spare, new_ids, |id, queued, bytes| {
-            let (field, length) = queued.payload;
-            let bytes = bytes.split_off(..length as usize).unwrap_or_default();
-            let payload = Stored::Encoded((field != 0).then_some(field.into()), bytes);
-            match &queued.what {
-                Ok((op, flags)) => state.start(
-                    queued.time_ns,
-                    &Start::new(id, *op, *flags, Content::None),
-                    payload,
-                ),
-                Err(ending) => state.complete(queued.time_ns, ending, payload),
-            }
+            queued.log(state, id, bytes);
             self.pass_frame_if_full(state);
         });
         state.spare_lanes = spare;

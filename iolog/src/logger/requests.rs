@@ -3,8 +3,10 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use super::queued::Queued;
 use super::queueing::usual_lane;
 use super::request::{Staged, Staging};
+use super::state::Ending;
 use super::{Buffer, Completion, Logger, Request, Token};
 use crate::native::Stored;
 use crate::{
@@ -19,9 +21,9 @@ impl Logger {
     ///
     /// A request that no log may hold (see [`limits`]) becomes a gap, and a payload that is too
     /// large is left out. Both keep an error.
-    #[inline]
+    #[inline(always)]
     pub fn start(&self, request: Request<'_>) -> Token {
-        self.start_at(request, &mut None)
+        self.start_at(&request, &mut None)
     }
 
     /// Logs the starts of requests that are submitted together, with one reading of the clock, and
@@ -32,7 +34,7 @@ impl Logger {
         tokens: &mut impl Extend<Token>,
     ) {
         let mut time_ns = None;
-        tokens.extend(requests.into_iter().map(|request| self.start_at(request, &mut time_ns)));
+        tokens.extend(requests.into_iter().map(|request| self.start_at(&request, &mut time_ns)));
     }
 
     /// Like [`start`](Self::start), with the call stack and the registers of whoever issued the
@@ -49,18 +51,18 @@ impl Logger {
         }
         let frames = &stack[..stack.len().min(limits::STACK_FRAMES as usize)];
         let stack = (!frames.is_empty()).then(|| self.stack_id(frames));
-        self.log_start(request, (stack, registers), &mut None)
+        self.log_start(&request, (stack, registers), &mut None)
     }
 
     #[inline(always)]
-    fn start_at(&self, request: Request<'_>, time_ns: &mut Option<u64>) -> Token {
+    fn start_at(&self, request: &Request<'_>, time_ns: &mut Option<u64>) -> Token {
         if !self.is_enabled() {
-            return unlogged(&request);
+            return unlogged(request);
         }
         #[cfg(all(feature = "stacks", target_os = "linux"))]
         if self.handle.shared.settings.takes_stacks {
             return self.start_sampled(
-                request,
+                *request,
                 &self.handle.own_stack.take(),
                 Registers::default(),
             );
@@ -71,42 +73,42 @@ impl Logger {
     #[inline(always)]
     fn log_start(
         &self,
-        request: Request<'_>,
+        request: &Request<'_>,
         sample: Sample<'_>,
         time_ns: &mut Option<u64>,
     ) -> Token {
-        let (shared, mut token, op) = (&self.handle.shared, unlogged(&request), request.op);
-        token.anchor = Some(Arc::clone(&self.handle.anchors[usual_lane()]));
-        let device = self
-            .device_id(None)
-            .ok_or_else(|| Error::invalid("the log names its disks, and it is for none of them"));
-        token.device = match device.and_then(|device| op.validate().map(|()| device)) {
-            Ok(device) => device,
-            Err(error) => {
-                self.decline(error);
-                return token;
-            }
+        let (shared, op) = (&self.handle.shared, &request.op);
+        let extent = extent_of(op);
+        let Some(device) = self.device_id(None).filter(|_| op.validate().is_ok()) else {
+            return self.decline(op);
         };
         let (flags, setting) =
-            (request.flags.with_device(token.device), shared.settings.header.write_payload);
-        let id = self.with_payload(&request.data, setting, token.extent, |payload| {
-            let is_plain =
-                sample.0.is_none() && sample.1.is_empty() && !matches!(op, Op::Discard(_));
-            if shared.mode == Mode::Background && is_plain {
-                let time_ns = *time_ns.get_or_insert_with(|| shared.now_ns());
-                if let Some(id) = shared.queue(time_ns, Ok((op.without_ranges(), flags)), payload) {
-                    return Some(id);
+            (request.flags.with_device(device), shared.settings.header.write_payload);
+        let id = self.with_payload(
+            &request.data,
+            setting,
+            extent,
+            #[inline(always)]
+            |payload| {
+                let is_plain = sample.0.is_none() && sample.1.is_empty();
+                if shared.mode == Mode::Background
+                    && is_plain
+                    && let Some(start) = Queued::start(op, flags)
+                {
+                    let time_ns = *time_ns.get_or_insert_with(|| shared.now_ns());
+                    if let Some(id) = shared.queue(time_ns, start, payload) {
+                        return Some(id);
+                    }
                 }
-            }
-            let start = Start {
-                stack: sample.0,
-                registers: sample.1,
-                ..Start::new(0, op, flags, Content::None)
-            };
-            self.with_stored(payload.0, |payload| self.start_under_lock(start, payload))
-        });
-        token.id = id.and_then(NonZeroU64::new);
-        token
+                let start = Start {
+                    stack: sample.0,
+                    registers: sample.1,
+                    ..Start::new(0, *op, flags, Content::None)
+                };
+                self.with_stored(payload.0, |payload| self.start_under_lock(start, payload))
+            },
+        );
+        self.token(op.kind(), device, extent, id)
     }
 
     #[inline(always)]
@@ -123,12 +125,23 @@ impl Logger {
         })
     }
 
+    /// Made last and whole, since a copy of one that was filled in by parts stalls the processor.
+    #[inline(always)]
+    fn token(&self, op: OpKind, device: u32, extent: Extent, id: Option<u64>) -> Token {
+        let anchor = Some(Arc::clone(&self.handle.anchors[usual_lane()]));
+        Token { op, device, id: id.and_then(NonZeroU64::new), extent, anchor }
+    }
+
     #[cold]
-    fn decline(&self, error: Error) {
+    fn decline(&self, op: &Op<'_>) -> Token {
+        let error = op.validate().err().unwrap_or_else(|| {
+            Error::invalid("the log names its disks, and it is for none of them")
+        });
         self.handle.shared.log(|state, _, _| {
             state.keep_error(error.at("a request was not logged"));
             None::<()>
         });
+        self.token(op.kind(), 0, extent_of(op), None)
     }
 
     /// Logs a request's completion. Call it before telling whoever made the request.
@@ -143,9 +156,9 @@ impl Logger {
     }
 
     /// Logs a completion that has a read's data, a short transfer or a foreign status.
-    #[inline]
+    #[inline(always)]
     pub fn complete_with(&self, token: Token, completion: Completion<'_>) {
-        self.complete_at(token, completion, &mut None);
+        self.complete_at(token, &completion, &mut None);
     }
 
     /// Logs completions that were found together, with one reading of the clock.
@@ -156,38 +169,44 @@ impl Logger {
         let mut time_ns = None;
         completions
             .into_iter()
-            .for_each(|(token, completion)| self.complete_at(token, completion, &mut time_ns));
+            .for_each(|(token, completion)| self.complete_at(token, &completion, &mut time_ns));
     }
 
     #[inline(always)]
-    fn complete_at(&self, mut token: Token, completion: Completion<'_>, time_ns: &mut Option<u64>) {
-        let shared = &self.handle.shared;
-        let Some(anchor) = &token.anchor else {
+    fn complete_at(
+        &self,
+        mut token: Token,
+        completion: &Completion<'_>,
+        time_ns: &mut Option<u64>,
+    ) {
+        let (shared, Token { op, device, id, extent, .. }) = (&self.handle.shared, &token);
+        // Taken apart, so that it can stay in registers.
+        let (op, device, id, extent, anchor) = (*op, *device, *id, *extent, token.anchor.take());
+        std::mem::forget(token);
+        let token = |anchor| Token { op, device, id, extent, anchor: Some(anchor) };
+        let Some(anchor) = anchor else {
             // It began in a pause. Unless that lasts, the gap that ended it does not cover it.
-            if token.op.is_change() && self.is_enabled() {
-                shared.end_unlogged(token.op, completion.status, None);
+            if op.is_change() && self.is_enabled() {
+                shared.end_unlogged(op, completion.status, None);
             }
             return;
         };
         if !Arc::ptr_eq(&anchor.0, shared) {
+            drop(token(anchor));
             return self.misuse("was given a token of another logger");
         }
-        if token.id.is_none() {
-            token.anchor = None;
-            return shared.end_unlogged(token.op, completion.status, Some(1));
-        }
-        let (mut ending, mut setting) = (token.ending(completion.status), Payload::None);
-        ending.foreign_status = completion.foreign_status;
-        let (asked_bytes, data) = (token.extent.length_bytes, &completion.data);
+        let Some(id) = id else { return shared.end_unlogged(op, completion.status, Some(1)) };
+        let Completion { status, foreign_status, .. } = *completion;
+        let (mut ending, mut setting) =
+            (Ending { foreign_status, ..Ending::new(id, device, status) }, Payload::None);
+        let (asked_bytes, data) = (extent.length_bytes, &completion.data);
         if let Some(moved_bytes) = completion.transferred_bytes {
             let is_partial = moved_bytes < asked_bytes;
             if moved_bytes > asked_bytes
-                || (is_partial && token.op == OpKind::Discard && ending.status.is_ok())
+                || (is_partial && op == OpKind::Discard && ending.status.is_ok())
             {
                 self.misuse("was told of a transfer that does not fit its request");
-            } else if !data.is_absent()
-                && (token.op != OpKind::Read || data.length_bytes < moved_bytes)
-            {
+            } else if !data.is_absent() && (op != OpKind::Read || data.length_bytes < moved_bytes) {
                 self.misuse("was given read data that does not fit its request");
             } else {
                 ending.transferred_bytes =
@@ -196,29 +215,40 @@ impl Logger {
             }
         }
         let moved =
-            Extent::new(token.extent.offset_bytes, ending.transferred_bytes.unwrap_or(asked_bytes));
-        self.with_payload(data, setting, moved, |payload| {
-            // Only now, so that a callback's panic still ends the request.
-            token.anchor = None;
-            if shared.mode == Mode::Background
-                && shared
-                    .queue(*time_ns.get_or_insert_with(|| shared.now_ns()), Err(ending), payload)
-                    .is_some()
-            {
-                return;
-            }
-            self.with_stored(payload.0, |mut payload| {
-                shared.log(|state, time_ns, has_room| {
-                    // Kept even without room: open requests bound these, and each one keeps a start paired.
-                    if !has_room {
-                        shared.log_gap(state);
-                        payload = Stored::NONE;
-                    }
-                    state.complete(time_ns, &ending, payload);
-                    Some(())
-                })
-            });
-        });
+            Extent::new(extent.offset_bytes, ending.transferred_bytes.unwrap_or(asked_bytes));
+        // If a callback panics, this abandons the request.
+        let mut unended = (!data.is_absent()).then(|| token(anchor));
+        self.with_payload(
+            data,
+            setting,
+            moved,
+            #[inline(always)]
+            |payload| {
+                unended.iter_mut().for_each(|token| token.anchor = None);
+                if shared.mode == Mode::Background
+                    && shared
+                        .queue(
+                            *time_ns.get_or_insert_with(|| shared.now_ns()),
+                            Queued::completion(ending),
+                            payload,
+                        )
+                        .is_some()
+                {
+                    return;
+                }
+                self.with_stored(payload.0, |mut payload| {
+                    shared.log(|state, time_ns, has_room| {
+                        // Kept even without room: open requests bound these, and each one keeps a start paired.
+                        if !has_room {
+                            shared.log_gap(state);
+                            payload = Stored::NONE;
+                        }
+                        state.complete(time_ns, &ending, payload);
+                        Some(())
+                    })
+                });
+            },
+        );
         let has_failed = ending.status.is_err_and(|errno| errno != Errno::ECANCELED);
         if has_failed && shared.settings.save_on_failure && shared.mode == Mode::Ring {
             shared.save_after_failure();
@@ -244,13 +274,16 @@ impl Logger {
         } else {
             block.count(extent).saturating_mul(8)
         };
-        Staging::with(|staging| {
-            let staged = data.stage(setting, block, extent, staging).unwrap_or_else(|error| {
-                shared.state().keep_error(error.at("a payload was not logged"));
-                Staged::NONE
-            });
-            log((staged, max_bytes))
-        })
+        Staging::with(
+            #[inline(always)]
+            |staging| {
+                let staged = data.stage(setting, block, extent, staging).unwrap_or_else(|error| {
+                    shared.state().keep_error(error.at("a payload was not logged"));
+                    Staged::NONE
+                });
+                log((staged, max_bytes))
+            },
+        )
     }
 
     /// For a payload that goes straight into a frame, where nothing can fail any more.
@@ -284,8 +317,11 @@ impl Logger {
 }
 
 #[inline(always)]
+fn extent_of(op: &Op<'_>) -> Extent {
+    Extent::new(op.extents().first().map_or(0, |extent| extent.offset_bytes), op.length_bytes())
+}
+
+#[inline(always)]
 fn unlogged(Request { op, .. }: &Request<'_>) -> Token {
-    let offset_bytes = op.extents().first().map_or(0, |extent| extent.offset_bytes);
-    let extent = Extent::new(offset_bytes, op.length_bytes());
-    Token { op: op.kind(), device: 0, id: None, extent, anchor: None }
+    Token { op: op.kind(), device: 0, id: None, extent: extent_of(op), anchor: None }
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::lanes::{Lanes, MAX_LANES, Padded};
 use super::output::Output;
+use super::queued::Queued;
 use super::queueing::MAX_LANE_BYTES;
-use super::state::{Ending, Queued, State};
+use super::state::{Ending, State};
 use super::sync::lock;
 use super::{LoggerBuilder, WhenFull};
 use crate::native::Stored;

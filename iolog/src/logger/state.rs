@@ -1,16 +1,18 @@
 //! What a logger keeps under its lock, and how a request changes that.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use super::Counters;
 use super::lanes::Lane;
+use super::queued::Queued;
 use super::ring::Ring;
 use crate::native::{FrameBuilder, Stored};
 use crate::preamble::PreambleChange;
 use crate::state::{PerDevice, SizeTracker};
-use crate::{Complete, Errno, Error, Flags, Op, Start};
+use crate::{Complete, Errno, Error, Op, Start};
 
 /// A completion without its payload.
 #[derive(Clone, Copy)]
@@ -22,12 +24,11 @@ pub(super) struct Ending {
     pub(super) transferred_bytes: Option<u64>,
 }
 
-/// An event in a lane.
-pub(super) struct Queued {
-    pub(super) time_ns: u64,
-    /// The field that describes its payload, or 0, and how many of the lane's bytes that takes.
-    pub(super) payload: (u32, u32),
-    pub(super) what: Result<(Op<'static>, Flags), Ending>,
+impl Ending {
+    #[inline(always)]
+    pub(super) fn new(id: NonZeroU64, device: u32, status: Result<(), Errno>) -> Self {
+        Self { id: id.get(), device, status, foreign_status: None, transferred_bytes: None }
+    }
 }
 
 #[derive(Default)]

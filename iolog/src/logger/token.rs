@@ -32,19 +32,15 @@ impl Token {
     pub fn id(&self) -> Option<u64> {
         self.id.map(u64::from)
     }
-
-    #[inline(always)]
-    pub(super) fn ending(&self, status: Result<(), Errno>) -> Ending {
-        let (id, device) = (self.id().unwrap_or(0), self.device);
-        Ending { id, device, status, foreign_status: None, transferred_bytes: None }
-    }
 }
 
 impl Drop for Token {
     #[inline]
     fn drop(&mut self) {
         match (self.anchor.take(), self.id) {
-            (Some(anchor), Some(_)) => anchor.0.abandon(self.ending(Err(Errno::ABANDONED))),
+            (Some(anchor), Some(id)) => {
+                anchor.0.abandon(Ending::new(id, self.device, Err(Errno::ABANDONED)))
+            }
             (Some(anchor), None) => anchor.0.end_unlogged(self.op, Err(Errno::ABANDONED), Some(1)),
             (None, _) => {}
         }
