@@ -39,8 +39,9 @@ static int get_ready(void)
         nbdkit_error("give file=IMAGE and log=LOG");
         return -1;
     }
-    if (access(log_path, F_OK) == 0) {
-        nbdkit_error("%s exists and will not be overwritten", log_path);
+    int trial = open(log_path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (trial < 0 || close(trial) || unlink(log_path)) {
+        nbdkit_error("%s: %m", log_path);
         return -1;
     }
     if ((file = open(file_path, O_RDWR | O_CLOEXEC)) < 0 || (size_bytes = lseek(file, 0, SEEK_END)) < 0) {

@@ -1,7 +1,7 @@
 /* Rebuilds a disk that began blank from its log: replay LOG NEW-IMAGE
  *
  * Like `iolog replay`, it applies changes in the order of their starts, and leaves out those that failed.
- * It exits 1 if the image may not be exact, and 2 on an error. */
+ * It applies those that never completed. It exits 1 if the log lacks events or has a doubt, and 2 on an error. */
 
 #define _GNU_SOURCE
 #include <err.h>
@@ -131,6 +131,20 @@ static void take_completion(iolog_reader *reader)
     apply_changes(false);
 }
 
+static void take_device(iolog_reader *reader)
+{
+    iolog_note note = {.struct_size = sizeof note};
+    char name[4097];
+    static bool is_sized;
+    check(iolog_get_note(reader, &note, name, sizeof name));
+    /* Each segment of a rotated log describes it again. */
+    if (note.device != 0 || note.disk_size_bytes == IOLOG_UNKNOWN || is_sized)
+        return;
+    is_sized = true;
+    if (ftruncate(image, (off_t)note.disk_size_bytes))
+        err(2, "ftruncate");
+}
+
 int main(int count, char **words)
 {
     if (count != 3)
@@ -157,6 +171,8 @@ int main(int count, char **words)
             take_start(reader);
         else if (type == IOLOG_EVENT_COMPLETION)
             take_completion(reader);
+        else if (type == IOLOG_EVENT_DEVICE)
+            take_device(reader);
         else
             check(iolog_skip(reader));
     }

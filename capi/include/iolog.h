@@ -4,12 +4,14 @@
  * Errors.     A call that returns int gives a negative errno when it fails, and then
  *             iolog_error_message() names the cause. A null pointer or a wrong value is -EINVAL,
  *             unless the call says that it allows one. -ENOTRECOVERABLE is a bug in iolog.
+ *             No call changes errno.
  * Ownership.  No call keeps a pointer that it was given, or frees one, unless it says so. Memory
  *             that a call reads must not change until it returns.
  * Structs.    Zero one that has a struct_size, and set that to its sizeof. Later releases add
  *             fields at the end, and still take the size that you compiled with.
  * Signals.    No call is safe in a signal handler. The writer thread blocks all signals.
- * Fork.       A child cannot use its parent's loggers, entries and readers: every call on them
+ *             A thread must not be cancelled within a call. If the log is a pipe, ignore SIGPIPE.
+ * Fork.       A child of fork() cannot use its parent's loggers, entries and readers: every call on them
  *             fails with -ECHILD, and touches no file. It can make its own, so a daemon creates
  *             its logger after it has forked. The parent's go on as before.
  */
@@ -138,7 +140,7 @@ typedef struct iolog_options {
     uint64_t buffer_bytes;
     // Rotates a background or direct log: PATH.000001 and so on each get this much.
     uint64_t segment_bytes;
-    // How many of those segments to keep.
+    // How many of those segments to keep. The default is all.
     uint32_t keep_segments;
     // The disk's logical sector size, if known.
     uint32_t sector_size_bytes;
@@ -282,7 +284,7 @@ extern "C" {
 const char *iolog_error_message(void);
 
 // Creates a log at path, which only its owner can read if it has payloads. options may be null.
-// Fails with -EEXIST if there is such a file.
+// Fails with -EEXIST if there is such a file. A ring's later saves take the next free names, and segments go on after those that are there.
 //
 // You own *logger, which is null after a failure. Any thread may call this.
 int iolog_create(const char *path,
@@ -418,7 +420,7 @@ int iolog_digest(const void *data,
 //
 // Only a write needs iov, and only if the log keeps its payload. The list must hold at least length_bytes.
 // A call that is refused leaves a gap in the log. Once the log cannot be written, starts fail with its
-// first error. Your I/O can go on in either case.
+// first error. Your I/O can go on in either case. A payload over 256 MiB is left out, and a commit then fails with -E2BIG.
 //
 // The data is copied, and the entry stays yours. Any threads may call this at once.
 int iolog_start_request(const struct iolog_logger *logger,
@@ -444,7 +446,8 @@ int iolog_start_discard(const struct iolog_logger *logger,
 // Logs a request's completion, before its caller hears of it. status is 0 or a negative errno.
 //
 // Only a read that succeeded needs iov, and only if the log keeps its payload. The list must hold at least
-// the request's length. If this call fails on an open entry, the entry stays open.
+// the request's length. If this call fails on an open entry, the entry stays open, and the log gets a doubt.
+// Trouble with the log's file is not told here, but by the next start or commit.
 //
 // The data is copied, and the entry's memory is free again. Any threads may call this at once.
 int iolog_complete(const struct iolog_logger *logger,

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::slice;
 
-use iolog::{Buffer, Error, Result, limits};
+use iolog::{Buffer, Error, Result};
 use libc::iovec;
 
 #[inline(always)]
@@ -120,12 +120,10 @@ impl<'a> List<'a> {
         length_bytes: u64,
         is_needed: bool,
     ) -> Result<Self> {
-        if count == 0 && !is_needed {
+        if !is_needed && (count == 0 || first.is_null()) {
             return Ok(Self { parts: None, length_bytes, is_exact: false });
         }
-        if is_needed {
-            limits::check(length_bytes, limits::PAYLOAD_BYTES, "bytes of payload in one request")?;
-        }
+
         // SAFETY: The caller's promise.
         let all = unsafe { array(first, count, "iov") }?;
         let (mut held_bytes, mut used, mut has_null) = (0_u64, 0, false);
@@ -136,7 +134,7 @@ impl<'a> List<'a> {
                 )));
             };
             if part.iov_base.is_null() {
-                given((part.iov_len == 0).then_some(()), "an iov_base")?;
+                given((part.iov_len == 0 || !is_needed).then_some(()), "an iov_base")?;
                 has_null = true;
             }
             (held_bytes, used) = (held_bytes.saturating_add(part.iov_len as u64), used + 1);

@@ -28,7 +28,7 @@ pub(crate) struct Started {
     pub(crate) op: OpKind,
     pub(crate) length_bytes: u64,
     pub(crate) owner: Owner,
-    pub(crate) log_id: usize,
+    pub(crate) log_id: u64,
 }
 
 #[repr(C)]
@@ -76,7 +76,7 @@ impl Entry {
         unsafe {
             (&raw mut (*layout).request.token).write(log.logger.start(request(op)));
             (*layout).request.started =
-                Started { op: op.kind(), length_bytes, owner: log.owner, log_id: log.log_id() };
+                Started { op: op.kind(), length_bytes, owner: log.owner, log_id: log.log_id };
             (*layout).seal = self.seal();
         }
         Ok(())

@@ -2,15 +2,15 @@
 
 use std::ffi::{c_char, c_int};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use iolog::{Device, Error, Logger, Payload, Result};
 
 use crate::arguments::{self, Versioned, given, hand_over};
 use crate::error::{answer, call};
 use crate::fork::{Owner, SharedFlag};
-use crate::options::{iolog_header, iolog_options};
+use crate::options::{iolog_header, iolog_options, known};
 
 /// A log that is being written, or one of its disks.
 #[derive(Clone)]
@@ -19,6 +19,9 @@ pub struct iolog_logger {
     pub(crate) owner: Owner,
     pub(crate) keeps_writes: bool,
     pub(crate) keeps_reads: bool,
+    /// The same for all disks of a log, and for no other log.
+    pub(crate) log_id: u64,
+    pub(crate) may_drop: bool,
     is_device: bool,
     refusals: Arc<Refusals>,
 }
@@ -35,12 +38,6 @@ impl iolog_logger {
         given(logger, "logger").and_then(|logger| logger.owner.check().map(|()| logger))
     }
 
-    /// The same for all disks of a log.
-    #[inline(always)]
-    pub(crate) fn log_id(&self) -> usize {
-        Arc::as_ptr(&self.refusals).addr()
-    }
-
     /// The backend will likely carry out the request all the same.
     #[cold]
     pub(crate) fn note_refusal(&self, error: &Error) {
@@ -48,9 +45,14 @@ impl iolog_logger {
             self.refusals.in_child.set(true);
         } else if self.logger.is_enabled() {
             self.logger.gap(None);
-            if !self.refusals.in_owner.swap(true, Relaxed) {
-                self.logger.doubt(&format!("a request was not logged: {error}"));
-            }
+            self.doubt_once("a request", error);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn doubt_once(&self, what: &str, error: &Error) {
+        if !self.refusals.in_owner.swap(true, Relaxed) {
+            self.logger.doubt(&format!("{what} was not logged: {error}"));
         }
     }
 
@@ -84,7 +86,7 @@ pub struct iolog_counters {
 }
 
 /// Creates a log at path, which only its owner can read if it has payloads. options may be null.
-/// Fails with -EEXIST if there is such a file.
+/// Fails with -EEXIST if there is such a file. A ring's later saves take the next free names, and segments go on after those that are there.
 ///
 /// You own *logger, which is null after a failure. Any thread may call this.
 #[unsafe(no_mangle)]
@@ -104,7 +106,18 @@ pub unsafe extern "C" fn iolog_create(
         let header = logger.header();
         let [keeps_writes, keeps_reads] =
             [header.write_payload, header.read_payload].map(|payload| payload != Payload::None);
-        Ok(iolog_logger { logger, owner, keeps_writes, keeps_reads, is_device: false, refusals })
+        static LOG_COUNT: AtomicU64 = AtomicU64::new(0);
+        let (log_id, may_drop) = (LOG_COUNT.fetch_add(1, Relaxed), options.never_waits());
+        Ok(iolog_logger {
+            logger,
+            owner,
+            log_id,
+            may_drop,
+            keeps_writes,
+            keeps_reads,
+            is_device: false,
+            refusals,
+        })
     };
     // SAFETY: The caller's promise.
     call(|| unsafe { hand_over(logger, make) })
@@ -125,7 +138,7 @@ pub unsafe extern "C" fn iolog_add_device(
         let log = iolog_logger::usable(logger)?;
         // SAFETY: The caller's promise.
         let mut device = Device::new(0, unsafe { arguments::text(name, "name") }?);
-        device.size_bytes = (size_bytes != 0).then_some(size_bytes);
+        device.size_bytes = known(size_bytes);
         Ok(iolog_logger { logger: log.logger.add_device(device)?, is_device: true, ..log.clone() })
     };
     // SAFETY: The caller's promise.

@@ -65,7 +65,7 @@ pub struct iolog_options {
     buffer_bytes: u64,
     /// Rotates a background or direct log: PATH.000001 and so on each get this much.
     segment_bytes: u64,
-    /// How many of those segments to keep.
+    /// How many of those segments to keep. The default is all.
     keep_segments: u32,
     /// The disk's logical sector size, if known.
     sector_size_bytes: u32,
@@ -114,7 +114,15 @@ pub(crate) fn flags_of<const N: usize>(flags: u32, bits: [u32; N]) -> Result<[bo
     }
 }
 
+pub(crate) fn known(size_bytes: u64) -> Option<u64> {
+    Some(size_bytes).filter(|size_bytes| ![0, IOLOG_UNKNOWN].contains(size_bytes))
+}
+
 impl iolog_options {
+    pub(crate) fn never_waits(self) -> bool {
+        self.flags & IOLOG_CREATE_NEVER_WAIT != 0
+    }
+
     pub(crate) fn builder(self) -> Result<LoggerBuilder> {
         let mode = value_of(&MODES, self.mode, "mode")?;
         let [overwrites, compresses, never_waits, saves_on_failure] = flags_of(
@@ -142,8 +150,8 @@ impl iolog_options {
         if never_waits {
             builder = builder.never_wait();
         }
-        if self.disk_size_bytes != 0 {
-            builder = builder.disk_size_bytes(self.disk_size_bytes);
+        if let Some(size_bytes) = known(self.disk_size_bytes) {
+            builder = builder.disk_size_bytes(size_bytes);
         }
         if self.sector_size_bytes != 0 {
             builder = builder.sector_size_bytes(self.sector_size_bytes);
@@ -152,7 +160,9 @@ impl iolog_options {
             builder = builder.buffer_bytes(self.buffer_bytes.try_into().unwrap_or(usize::MAX));
         }
         if self.segment_bytes != 0 || self.keep_segments != 0 {
-            builder = builder.rotate(self.segment_bytes, self.keep_segments as usize);
+            let keep =
+                if self.keep_segments == 0 { usize::MAX } else { self.keep_segments as usize };
+            builder = builder.rotate(self.segment_bytes, keep);
         }
         Ok(builder)
     }

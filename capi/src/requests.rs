@@ -61,7 +61,7 @@ const _: () = assert!(
 ///
 /// Only a write needs iov, and only if the log keeps its payload. The list must hold at least length_bytes.
 /// A call that is refused leaves a gap in the log. Once the log cannot be written, starts fail with its
-/// first error. Your I/O can go on in either case.
+/// first error. Your I/O can go on in either case. A payload over 256 MiB is left out, and a commit then fails with -E2BIG.
 ///
 /// The data is copied, and the entry stays yours. Any threads may call this at once.
 #[unsafe(no_mangle)]
@@ -158,6 +158,8 @@ fn start(
     if entry.request()?.token.id().is_none()
         && log.logger.is_enabled()
         && let Some(error) = log.logger.error()
+// One that was only dropped is not the fault of an earlier mistake.
+&& (error.kind() == iolog::ErrorKind::Io || !log.may_drop)
     {
         return entry.take().and(Err(error));
     }
@@ -167,7 +169,8 @@ fn start(
 /// Logs a request's completion, before its caller hears of it. status is 0 or a negative errno.
 ///
 /// Only a read that succeeded needs iov, and only if the log keeps its payload. The list must hold at least
-/// the request's length. If this call fails on an open entry, the entry stays open.
+/// the request's length. If this call fails on an open entry, the entry stays open, and the log gets a doubt.
+/// Trouble with the log's file is not told here, but by the next start or commit.
 ///
 /// The data is copied, and the entry's memory is free again. Any threads may call this at once.
 #[unsafe(no_mangle)]
@@ -228,27 +231,36 @@ unsafe fn complete(
     (iov, iov_count): (*const iovec, usize),
 ) -> Result<()> {
     let log = iolog_logger::usable(logger)?;
-    if status > 0 || status.unsigned_abs() > MAX_ERRNO {
-        return Err(Error::invalid(format_args!(
-            "status must be 0 or a negative errno, and not {status}"
-        )));
-    }
+    // The request would otherwise pass for one that never ended.
+    let refuse = |error: Error| {
+        log.doubt_once("a completion", &error);
+        error
+    };
     // SAFETY: The caller's promise.
     let entry = unsafe { Entry::new(entry) }?;
     let Started { op, length_bytes: asked_bytes, log_id, .. } = entry.request()?.started;
     let moved_bytes = transferred_bytes.unwrap_or(asked_bytes);
-    if log_id != log.log_id() {
+    if log_id != log.log_id {
         return Err(Error::invalid("the entry was started on another log"));
     }
-    if moved_bytes > asked_bytes || (moved_bytes < asked_bytes && op == OpKind::Discard) {
-        return Err(Error::invalid(format_args!(
+    if status > 0 || status.unsigned_abs() > MAX_ERRNO {
+        return Err(refuse(Error::invalid(format_args!(
+            "status must be 0 or a negative errno, and not {status}"
+        ))));
+    }
+    if moved_bytes > asked_bytes
+        || (moved_bytes < asked_bytes && op == OpKind::Discard && status == 0)
+    {
+        return Err(refuse(Error::invalid(format_args!(
             "a {op} of {asked_bytes} bytes cannot transfer {moved_bytes}"
-        )));
+        ))));
     }
     if op == OpKind::Read && status == 0 {
         // SAFETY: The caller's promise.
-        let (list, token) =
-            (unsafe { List::new((iov, iov_count), moved_bytes, log.keeps_reads) }?, entry.take()?);
+        let (list, token) = (
+            unsafe { List::new((iov, iov_count), moved_bytes, log.keeps_reads) }.map_err(refuse)?,
+            entry.take()?,
+        );
         list.lend(|data| log.logger.complete_with(token, Completion::read(data)));
     } else {
         let plain = Completion::new(Errno::new(status.unsigned_abs()).map_or(Ok(()), Err));

@@ -75,7 +75,7 @@ static void options(void)
     REFUSED("read_payload cannot be 3", .read_payload = 3);
     REFUSED("unknown bits 0x100", .flags = 256);
     REFUSED("needs IOLOG_MODE_BACKGROUND", .flags = IOLOG_CREATE_NEVER_WAIT, .mode = IOLOG_MODE_DIRECT);
-    REFUSED("at least one segment", .segment_bytes = 1);
+    REFUSED("at least one byte", .keep_segments = 1);
     FAILS(iolog_create("never.log", &(iolog_options){0}, &logger), EINVAL, "struct_size is 0");
     FAILS(iolog_create("null.log", NULL, &logger), EEXIST, "null.log");
     FAILS(iolog_create("no/such.log", NULL, &logger), ENOENT, "no/such.log");
@@ -102,7 +102,6 @@ static void requests(void)
     FAILS(start(logger, 0, 0, 0, &entry), EINVAL, "op cannot be 0");
     FAILS(start(logger, IOLOG_OP_READ, UINT64_MAX, 2, &entry), EINVAL, "overflows");
     FAILS(start(logger, IOLOG_OP_WRITE, 0, 1, &entry), EINVAL, "holds 0 bytes");
-    FAILS(start(logger, IOLOG_OP_WRITE, 0, 1 << 30, &entry), E2BIG, "over the limit");
     FAILS(iolog_start_request(logger, IOLOG_OP_WRITE, 0, 0, 0, 4, list, 2, &entry), EINVAL, "holds 3 bytes");
     FAILS(iolog_start_request(logger, IOLOG_OP_WRITE, 0, 0, 0, 4, list, (size_t)-1, &entry), EINVAL, "elements");
     FAILS(iolog_start_request(logger, IOLOG_OP_READ, 8, 0, 0, 1, NULL, 0, &entry), EINVAL, "unknown bits 0x8");
@@ -119,16 +118,21 @@ static void requests(void)
     FAILS(iolog_complete_short(logger, &entry, 0, 5, list, 2), EINVAL, "cannot transfer 5");
     OK(iolog_complete_short(logger, &entry, 0, 3, list, 2));
     FAILS(iolog_cancel(logger, &entry), EINVAL, "not open");
+    OK(start(other, IOLOG_OP_DISCARD, 0, 4, &entry));
+    FAILS(iolog_complete_short(other, &entry, 0, 0, NULL, 0), EINVAL, "cannot transfer 0");
+    OK(iolog_complete_short(other, &entry, -EIO, 0, NULL, 0));
     OK(iolog_destroy(logger));
     OK(iolog_destroy(other));
-    CHECK(has_events("refused.log", "g?gsc"));
+    CHECK(has_events("refused.log", "g?gsc") && has_events("other.log", "s?c"));
 }
 
 static void a_full_disk(void)
 {
     iolog_logger *logger = create("/dev/full", (iolog_options){.mode = IOLOG_MODE_DIRECT});
     iolog_entry entry;
+    errno = EXDEV;
     flush(logger);
+    CHECK(errno == EXDEV);
     FAILS(start(logger, IOLOG_OP_FLUSH, 0, 0, &entry), ENOSPC, "cannot write the log");
     FAILS(iolog_destroy(logger), ENOSPC, "cannot write the log");
 }

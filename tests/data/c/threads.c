@@ -21,8 +21,8 @@ static void *work(void *number)
         }
         /* Each thread has a message of its own. */
         char cause[32];
-        snprintf(cause, sizeof cause, "and not %u", own + 1);
-        CHECK(iolog_complete(logger, entries[own], (int)own + 1, NULL, 0) == -EINVAL);
+        snprintf(cause, sizeof cause, "struct_size is %u;", own);
+        CHECK(iolog_get_counters(logger, &(iolog_counters){.struct_size = own}) == -EINVAL);
         pthread_barrier_wait(&barrier);
         CHECK(strstr(iolog_error_message(), cause));
         for (int index = 0; index < BATCH; index++)
