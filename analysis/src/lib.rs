@@ -21,7 +21,9 @@
 //! ```
 
 mod blame;
+mod bytes;
 mod calls;
+mod diff;
 mod filter;
 mod lint;
 mod map;
@@ -32,6 +34,7 @@ mod walk;
 
 pub use blame::{Blame, Durable, Outcome, Touch};
 pub use calls::{Call, CallStack, Symbols};
+pub use diff::{Diff, Difference, DifferenceKind};
 pub use filter::Filter;
 pub use lint::{Finding, FindingCount, FindingKind, Lint, Resemblance, Severity};
 pub use map::{DiskMap, Run, State};

@@ -21,6 +21,12 @@ pub struct Origin {
     pub name: Option<String>,
 }
 
+impl From<&iolog::Context> for Origin {
+    fn from(by: &iolog::Context) -> Self {
+        Self { pid: by.pid, tid: by.tid, name: by.name.clone() }
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name.as_deref().unwrap_or("unknown"))?;
@@ -116,9 +122,7 @@ impl Attribution {
             self.device_names.resize(self.device_names.len().max(device.id as usize + 1), None);
             self.device_names[device.id as usize] = Some(device.name.as_str().into());
         }
-        let origin = |by: &iolog::Context| {
-            Arc::new(Origin { pid: by.pid, tid: by.tid, name: by.name.clone() })
-        };
+        let origin = |by: &iolog::Context| Arc::new(by.into());
         self.live.observe(&event.body, origin, |stack| self.symbols.resolve(stack).map(Arc::new));
     }
 

@@ -16,4 +16,8 @@ pub enum Hint {
     FewerPieces,
     /// Set only one of [`at`](super::Settings::at) and [`until`](super::Settings::until).
     AtOrUntil,
+    /// Record with a base that is [folded](iolog::LoggerBuilder::fold_into) into.
+    KeepBase,
+    /// Ask for a point before the trouble.
+    EarlierPoint,
 }

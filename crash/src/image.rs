@@ -1,13 +1,13 @@
 //! What a checker is given.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{fmt, io};
 
-use iolog::{Disk, Error, Extent, FileDisk, Flags, Logged, Logger, Mode, Payload, Result, sparse};
+use iolog::{Disk, Error, FileDisk, Logged, Logger, Mode, Payload, Result, sparse};
 
-use super::layer::{Bytes, Layer};
 use super::state::{CrashState, DiskState};
+use super::view::View;
 
 /// One image that a power cut could have left, or one for each disk if the log has several.
 pub struct Crash {
@@ -41,7 +41,7 @@ impl Crash {
 
     fn disks(&self) -> &[Arc<dyn Disk>] {
         let open = |state: &DiskState| -> Arc<dyn Disk> {
-            let disk = Overlay::new(state.layer());
+            let disk = View::new(state.layer());
             match &self.logger {
                 // Only a disk without a name is refused one, and that is the only disk.
                 Some(logger) => Arc::new(Logged::new(
@@ -63,7 +63,7 @@ impl Crash {
     /// raw file that only its owner can read. It refuses to choose among several.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         iolog::state::match_all_devices(&self.device_names(), [("", ())])?;
-        let (path, image) = (path.as_ref(), Overlay::new(self.case.disks[0].layer()));
+        let (path, image) = (path.as_ref(), View::new(self.case.disks[0].layer()));
         let file = FileDisk::options().private(true).create(path, 0)?;
         sparse::copy(&image, file.file()).map_err(|error| Error::from(error).at(path.display()))
     }
@@ -102,65 +102,5 @@ impl io::Write for Recording {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-/// A disk that keeps its changes in memory.
-pub(super) struct Overlay(RwLock<Layer>);
-
-impl Overlay {
-    pub(super) fn new(layer: Layer) -> Self {
-        Self(RwLock::new(layer))
-    }
-
-    fn layer(&self) -> RwLockReadGuard<'_, Layer> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn layer_mut(&self) -> RwLockWriteGuard<'_, Layer> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Disk for Overlay {
-    fn size_bytes(&self) -> u64 {
-        self.layer().size_bytes()
-    }
-
-    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8], _: Flags) -> io::Result<()> {
-        let layer = self.layer();
-        Extent::new(offset_bytes, buffer.len() as u64).check_on_disk(layer.size_bytes())?;
-        layer.read(offset_bytes, buffer)
-    }
-
-    fn write_at(&self, offset_bytes: u64, data: &[u8], _: Flags) -> io::Result<()> {
-        let (mut layer, extent) = (self.layer_mut(), Extent::new(offset_bytes, data.len() as u64));
-        extent.check_on_disk(layer.size_bytes())?;
-        layer.overwrite(extent, Bytes::new(offset_bytes, data));
-        Ok(())
-    }
-
-    fn flush(&self, _: Flags) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn discard(&self, ranges: &[Extent], _: Flags) -> io::Result<()> {
-        let mut layer = self.layer_mut();
-        ranges.iter().try_for_each(|range| range.check_on_disk(layer.size_bytes()))?;
-        ranges.iter().for_each(|&range| layer.overwrite(range, None));
-        Ok(())
-    }
-
-    fn write_zeroes(&self, extent: Extent, _: bool, flags: Flags) -> io::Result<()> {
-        self.discard(&[extent], flags)
-    }
-
-    fn resize(&self, size_bytes: u64, _: Flags) -> io::Result<()> {
-        self.layer_mut().resize(size_bytes);
-        Ok(())
-    }
-
-    fn find_data(&self, extent: Extent) -> io::Result<Option<Extent>> {
-        self.layer().find_data(extent)
     }
 }

@@ -1,9 +1,10 @@
 //! Changes laid over an image, which stays as it is.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use iolog::{Disk, Extent, Flags, RangeMap};
+use iolog::{DeferredData, Disk, Error, Extent, Flags, RangeMap, Result};
+use iolog_support::Spool;
 
 use super::hash;
 
@@ -33,6 +34,44 @@ impl PartialEq for Bytes {
     }
 }
 
+/// Where the bytes of a run are to be had.
+#[derive(Clone)]
+pub(super) enum Patch {
+    Held(Bytes),
+    /// With the offset on the disk at which it begins.
+    Logged(DeferredData, u64),
+    /// With what to add to an offset on the disk, wrapping.
+    Spooled(Arc<Spool>, u64),
+}
+
+impl Patch {
+    fn read(&self, run: Extent, buffer: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Held(bytes) => buffer.copy_from_slice(bytes.at(run)),
+            Self::Logged(data, first_bytes) => {
+                data.read_at(run.offset_bytes - first_bytes, buffer)?
+            }
+            Self::Spooled(spool, shift) => {
+                spool.read_at(run.offset_bytes.wrapping_add(*shift), buffer)?
+            }
+        }
+        Ok(())
+    }
+}
+
+impl PartialEq for Patch {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Held(one), Self::Held(two)) => one == two,
+            (Self::Logged(one, _), Self::Logged(two, _)) => one == two,
+            (Self::Spooled(one, first), Self::Spooled(two, second)) => {
+                Arc::ptr_eq(one, two) && first == second
+            }
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone)]
 enum Under {
     Disk(Arc<dyn Disk>),
@@ -44,18 +83,29 @@ enum Under {
 pub(super) struct Layer {
     under: Under,
     size_bytes: u64,
-    patches: RangeMap<Option<Bytes>>,
+    patches: RangeMap<Option<Patch>>,
+    /// The first read that failed in any layer on this disk. Whoever asked may take it for damage to the image.
+    pub(super) error: Arc<OnceLock<Error>>,
 }
 
 impl Layer {
     pub(super) fn on_disk(disk: Arc<dyn Disk>) -> Self {
         let (size_bytes, mut patches) = (disk.size_bytes(), RangeMap::new());
         patches.insert(Extent::between(size_bytes, u64::MAX), None);
-        Self { under: Under::Disk(disk), size_bytes, patches }
+        Self { under: Under::Disk(disk), size_bytes, patches, error: Arc::default() }
     }
 
     pub(super) fn on(layer: Arc<Self>) -> Self {
-        Self { size_bytes: layer.size_bytes, under: Under::Layer(layer), patches: RangeMap::new() }
+        Self::patched(layer.size_bytes, layer, RangeMap::new())
+    }
+
+    /// The patches must zero whatever `layer` has past this size.
+    pub(super) fn patched(
+        size_bytes: u64,
+        layer: Arc<Self>,
+        patches: RangeMap<Option<Patch>>,
+    ) -> Self {
+        Self { size_bytes, error: Arc::clone(&layer.error), under: Under::Layer(layer), patches }
     }
 
     pub(super) fn size_bytes(&self) -> u64 {
@@ -63,7 +113,11 @@ impl Layer {
     }
 
     pub(super) fn overwrite(&mut self, extent: Extent, bytes: Option<Bytes>) {
-        self.patches.insert(extent, bytes);
+        self.patch(extent, bytes.map(Patch::Held));
+    }
+
+    pub(super) fn patch(&mut self, extent: Extent, patch: Option<Patch>) {
+        self.patches.insert(extent, patch);
     }
 
     pub(super) fn resize(&mut self, size_bytes: u64) {
@@ -76,7 +130,7 @@ impl Layer {
         for (run, patch) in self.patches.cover(extent) {
             let target = &mut buffer[run.within(extent)];
             match (patch, &self.under) {
-                (Some(Some(bytes)), _) => target.copy_from_slice(bytes.at(run)),
+                (Some(Some(patch)), _) => patch.read(run, target)?,
                 (Some(None), _) => target.fill(0),
                 (None, Under::Disk(disk)) => disk.read_at(run.offset_bytes, target, Flags::NONE)?,
                 (None, Under::Layer(layer)) => layer.read(run.offset_bytes, target)?,

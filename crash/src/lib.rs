@@ -1,5 +1,7 @@
 //! Builds the images that a power cut could have left, and has a checker judge each.
 //!
+//! [`History`] shows a disk as it was at any point, and finds the point at which it went bad.
+//!
 //! `docs/crash-testing.md` states the model. This finds a commit flag that can outlive its data:
 //!
 //! ```
@@ -31,10 +33,13 @@ mod checker;
 #[cfg(target_os = "linux")]
 mod command;
 mod compact;
+#[cfg(target_os = "linux")]
+mod delivery;
 mod exhaustive;
 mod explain;
 mod hash;
 mod hint;
+mod history;
 mod id;
 mod image;
 #[cfg(feature = "json")]
@@ -52,11 +57,14 @@ mod state;
 mod survey;
 mod test;
 mod timeline;
+mod view;
 
 #[cfg(target_os = "linux")]
-pub use command::{Delivery, Mounter};
+pub use delivery::{Delivery, Mounter};
 pub use hint::Hint;
+pub use history::{Bisect, Bisection, Change, History, Snapshot, Step, Verdict};
 pub use image::Crash;
 pub use report::{Cause, Loss, Report};
 pub use settings::{Settings, Shard, Tear, Watch};
 pub use test::CrashTest;
+pub use view::View;

@@ -39,9 +39,11 @@ pub(super) struct Survey {
 pub(super) struct DiskSurvey {
     size_bytes: Option<u64>,
     fingerprint: Option<Fingerprint>,
-    has_resized: bool,
+    /// Where its base was, if earlier changes were folded into that.
+    folded_into: Option<String>,
+    pub(super) has_resized: bool,
     /// How far requests reach before the first resize, unless they failed.
-    reach_bytes: u64,
+    pub(super) reach_bytes: u64,
 }
 
 impl Survey {
@@ -49,11 +51,7 @@ impl Survey {
         check_header(source.header())?;
         let mut survey = Self::default();
         let (mut has_changes, mut writebacks) = (false, 0u64);
-        let mut disks = PerDevice::new(source.header(), |header| DiskSurvey {
-            size_bytes: header.disk_size_bytes,
-            fingerprint: Fingerprint::of_base(header),
-            ..DiskSurvey::default()
-        });
+        let mut disks = PerDevice::new(source.header(), DiskSurvey::new);
         let mut open_ends = HashMap::new();
         while let Some(event) = source.next_event()? {
             let number = event.number;
@@ -67,19 +65,12 @@ impl Survey {
             }
             match (event.body, disks.observe(&event)) {
                 (Body::Gap(_), _) => {
-                    source.stop_early()?;
-                    let doubts = listed(source.doubts());
-                    return Err(Error::refused(format_args!(
-                        "the log has a gap at event {number}, so what the disk held is unknown{doubts}")).with_hint(Hint::RecordWithoutGaps));
+                    return Err(has_gap(source, number).with_hint(Hint::RecordWithoutGaps));
                 }
                 (Body::Start(start), Some(disk)) => {
                     let is_write = matches!(start.op, Op::Write(extent) if !extent.is_empty());
                     if is_write && !matches!(start.content, Content::Data(_)) {
-                        return Err(Error::refused(format_args!(
-                            "the log has no write data for request {} (event {number})",
-                            start.id
-                        ))
-                        .with_hint(Hint::RecordWriteData));
+                        return Err(lacks_data(start.id, number));
                     }
                     has_changes |= start.op.kind().is_change();
                     disk.has_resized |= start.op.kind() == OpKind::Resize;
@@ -162,34 +153,69 @@ impl Survey {
     }
 }
 
+pub(super) fn lacks_data(id: u64, number: u64) -> Error {
+    Error::refused(format_args!("the log has no write data for request {id} (event {number})"))
+        .with_hint(Hint::RecordWriteData)
+}
+
+pub(super) fn has_gap(source: &mut dyn Source, number: u64) -> Error {
+    source.stop_early().err().unwrap_or_else(|| {
+        let doubts = listed(source.doubts());
+        Error::refused(format_args!(
+            "the log has a gap at event {number}, so what the disk held is unknown{doubts}"
+        ))
+    })
+}
+
 impl DiskSurvey {
+    pub(super) fn new(header: &Header) -> Self {
+        Self {
+            size_bytes: header.disk_size_bytes,
+            fingerprint: Fingerprint::of_base(header),
+            folded_into: header.metadata_value(Header::BASE_FILE_KEY).map(str::to_owned),
+            ..Self::default()
+        }
+    }
+
     fn begin(&self, base: Option<&Base>) -> Result<HashedImage> {
+        let refusal = |cause: &str| match &self.folded_into {
+            Some(path) => Error::refused(format_args!(
+                "{cause}; what the log let go was folded into {path}, so give that"
+            )),
+            None => Error::refused(cause).with_hint(Hint::GiveBase),
+        };
         let disk = match (base, &self.fingerprint) {
+            (None, None) if self.folded_into.is_some() => {
+                return Err(refusal("the log needs its base"));
+            }
             (None, Some(fingerprint)) if !fingerprint.is_blank() => {
-                return Err(Error::refused("the recording did not begin with a blank disk")
-                    .with_hint(Hint::GiveBase));
+                return Err(refusal("the recording did not begin with a blank disk"));
             }
             (None, _) => Arc::new(MemDisk::new(self.size_bytes.unwrap_or(self.reach_bytes))),
             (Some(Base { disk, file }), fingerprint) => {
                 let size_bytes = disk.size_bytes();
-                if let Some(then_bytes) = self.size_bytes.filter(|then| *then != size_bytes) {
-                    return Err(Error::refused(format_args!(
+                // A folded base may have followed a resize that was open, or was being folded.
+                if let Some(then_bytes) =
+                    self.size_bytes.filter(|then| *then != size_bytes && self.folded_into.is_none())
+                {
+                    return Err(refusal(&format!(
                         "the base has {size_bytes} bytes, but the recording began with {then_bytes}"
-                    ))
-                    .with_hint(Hint::GiveBase));
+                    )));
                 }
                 if let Some(fingerprint) = fingerprint
                     && !fingerprint.matches(&**disk, file.as_ref())?
                 {
-                    return Err(Error::refused(
-                        "the base is not the image that the recording began with",
-                    )
-                    .with_hint(Hint::GiveBase));
+                    return Err(refusal("the base is not the image that the recording began with"));
                 }
                 Arc::clone(disk)
             }
         };
-        Ok(HashedImage { layer: Arc::new(Layer::on_disk(disk)), sum: 0 })
+        let mut layer = Layer::on_disk(disk);
+        // One that was being folded into is ahead of the log.
+        self.size_bytes
+            .filter(|_| self.fingerprint.is_none())
+            .inspect(|&size_bytes| layer.resize(size_bytes));
+        Ok(HashedImage { layer: Arc::new(layer), sum: 0 })
     }
 }
 

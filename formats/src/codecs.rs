@@ -53,7 +53,10 @@ impl Format {
         options: &TraceOptions,
     ) -> Result<Box<dyn Source + Send>> {
         Ok(match self {
-            Self::Native => Box::new(Reader::seekable(input)?),
+            Self::Native => match input.file().map(std::fs::File::try_clone).transpose()? {
+                Some(file) => Box::new(Reader::seekable(input)?.lying_in(file)),
+                None => Box::new(Reader::seekable(input)?),
+            },
             Self::Jsonl => Box::new(jsonl::Importer::new(input)?),
             Self::LogWrites => log_writes::open(input)?,
             Self::Fio | Self::Fio2 => Box::new(fio::Importer::new(input, options)?),

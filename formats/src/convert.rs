@@ -86,6 +86,7 @@ impl Conversion {
             match self.window.place(&event)? {
                 Place::Before => {
                     header.cut = true;
+                    header.metadata.retain(|pair| pair.0 != Header::FOLDED_KEY);
                     earlier_sizes.observe(&event).into_iter().for_each(|size| size.observe(&event));
                 }
                 Place::Inside => break Some(event),

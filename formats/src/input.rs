@@ -82,6 +82,11 @@ impl Input {
         Ok(self)
     }
 
+    /// The file, if that holds these very bytes.
+    pub(crate) fn file(&self) -> Option<&File> {
+        if let Raw::File(file) = &self.raw { Some(file) } else { None }
+    }
+
     /// The first bytes, until any is read.
     pub(crate) fn head(&self) -> &[u8] {
         self.head.as_slices().0

@@ -86,6 +86,9 @@ fn replay(hint: &iolog_replay::Hint) -> String {
         Hint::Fill => "allow that with --fill random or --fill zero, or use --read-only",
         Hint::SkipResizes => "use a file, or --skip resize",
         Hint::AnyBase => "replay onto a copy of the base, or use --any-base or --force",
+        Hint::KeepBase => {
+            "record with --save-base and replay onto a copy of that, or accept this with --any-base"
+        }
         Hint::Threads => "use --engine threads",
         Hint::ZeroDiscards => "--zero-discards makes them zeros",
         Hint::Slower => "try a lower --speed, a higher --depth or --closed-loop",
@@ -104,6 +107,8 @@ fn crash(hint: &iolog_crash::Hint) -> String {
         }
         Hint::RecordWriteData => "record with --writes data",
         Hint::GiveBase => "give its base, the copy that record --save-base keeps",
+        Hint::KeepBase => "record with --save-base, which keeps what a ring or --keep lets go",
+        Hint::EarlierPoint => "choose an earlier point",
         Hint::UseWholeLog => "use the whole log with --from",
         Hint::FewerPieces => "use a larger --atomic, or --discard-zeroes if they are discards",
         Hint::AtOrUntil => "with --at, leave out --until",

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use iolog::{Error, Point, Result, Window};
+use iolog::{Error, ErrorKind, Point, Result, Window};
 use iolog_formats::{
     FioWait, Image, ImageFormat, ImageOptions, Level, TimeUnit, Trace, TraceOptions,
 };
@@ -25,7 +25,7 @@ where
     PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct LogArgs {
     /// A trace in any known format, plain or gzipped; - is standard input
     pub(crate) log: PathBuf,
@@ -86,6 +86,33 @@ impl LogArgs {
         }
     }
 
+    /// `None` if it lies before the log. With --device too, it counts from the end of the whole log.
+    fn resolve(&self, point: &Point) -> Result<Option<Point>> {
+        point.resolve(|| {
+            if self.log == Path::new("-") || (self.log.exists() && !self.log.is_file()) {
+                return Err(Error::refused(format_args!(
+                    "{point} needs the log's end first; give a file and not a pipe"
+                )));
+            }
+            self.open_with(&self.options().device(None).all_devices(true))
+        })
+    }
+
+    /// Where a window begins. One that is longer than the log takes all of it.
+    pub(crate) fn first_point(&self, point: Option<&Point>) -> Result<Option<Point>> {
+        point.map_or(Ok(None), |point| self.resolve(point))
+    }
+
+    pub(crate) fn last_point(&self, point: Option<&Point>) -> Result<Option<Point>> {
+        let missing = |point| {
+            Error::new(
+                ErrorKind::MissingPoint,
+                format_args!("the log has no {point}: it is not that long"),
+            )
+        };
+        point.map(|point| self.resolve(point)?.ok_or_else(|| missing(point))).transpose()
+    }
+
     /// The chosen disk is read as one without a name, which any image would fit.
     pub(crate) fn check_names(&self, images: &[NamedPath]) -> Result<()> {
         let mut names = images.iter().map(|image| &image.0).filter(|name| !name.is_empty());
@@ -116,7 +143,7 @@ impl LogArgs {
 
 #[derive(Args)]
 pub(crate) struct WindowArgs {
-    /// Begin at this point: mark:NAME, event:N, a time such as 1.5s, or end
+    /// Begin at this point: mark:NAME, event:N, a time such as 1.5s, start, end, or end-2s
     #[arg(long, value_name = "POINT")]
     from: Option<Point>,
     /// End with this point, which is included
@@ -125,8 +152,8 @@ pub(crate) struct WindowArgs {
 }
 
 impl WindowArgs {
-    pub(crate) fn window(&self) -> Window {
-        Window::new(self.from.clone(), self.until.clone())
+    pub(crate) fn window(&self, log: &LogArgs) -> Result<Window> {
+        Ok(Window::new(log.first_point(self.from.as_ref())?, log.last_point(self.until.as_ref())?))
     }
 }
 
@@ -140,6 +167,12 @@ pub(crate) struct QueryArgs {
     pub(crate) json: bool,
     #[command(flatten)]
     pub(crate) log: LogArgs,
+}
+
+impl QueryArgs {
+    pub(crate) fn window(&self) -> Result<Window> {
+        self.window.window(&self.log)
+    }
 }
 
 #[derive(Args)]

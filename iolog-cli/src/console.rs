@@ -75,6 +75,15 @@ pub(crate) fn row(out: &mut dyn Write, label: &str, value: impl Display) -> io::
     writeln!(out, "{label:<14} {}", Escaped(value))
 }
 
+/// The last lines that a checker printed.
+pub(crate) fn quote(out: &mut dyn Write, printed: &str) -> io::Result<()> {
+    const MAX_LINES: usize = 8;
+    let lines: Vec<_> = printed.lines().filter(|line| !line.trim().is_empty()).collect();
+    lines[lines.len().saturating_sub(MAX_LINES)..]
+        .iter()
+        .try_for_each(|line| writeln!(out, "  | {}", Escaped(line)))
+}
+
 pub(crate) fn tell(level: &str, message: impl Display) {
     // Standard error has no buffer, and would take a system call for each character.
     let line = format!("iolog: {level}: {}\n", Escaped(message));

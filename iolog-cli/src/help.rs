@@ -6,7 +6,7 @@ use clap::Command;
 pub(crate) const OVERVIEW: &str = "\
 Arguments:
   LOG    a trace in any known format, plain or gzipped; - is standard input
-  POINT  mark:NAME, event:N, a time such as 1.5s, or end
+  POINT  mark:NAME, event:N, a time such as 1.5s, start, end, or end-2s
   BYTES  4096, 0x1000, 4k or 64MiB
 
 Exit status:
@@ -28,6 +28,11 @@ const EXAMPLES: &[&str] = &[
     "crash trace.log base.raw --from mark:mkfs -- e2fsck -fn {}",
     "crash trace.log base.raw --state ID -o image.raw",
     "crash db.log --image wal=wal0.raw --image data=data0.raw -- ./check {wal} {data}",
+    "serve vm.log base.raw --at end-2s --mount then",
+    "serve vm.log base.raw --at mark:booted -- qemu-img convert {} then.raw",
+    "bisect vm.log base.raw --step flush -- e2fsck -fn {}",
+    "diff vm.log --between guest,host",
+    "diff upper.log lower.log --shift 1MiB",
     "info trace.log",
     "stats trace.log --by process --from 1.5s",
     "lint trace.log",

@@ -2,6 +2,8 @@
 
 mod advice;
 mod args;
+#[cfg(target_os = "linux")]
+mod bases;
 mod commands;
 mod console;
 mod fuzzing;

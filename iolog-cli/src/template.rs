@@ -3,10 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use clap::Args;
-use iolog::{Error, Result};
+use iolog::{Error, ExitStatus, Result};
 
 #[derive(Args)]
 pub(crate) struct CommandArgs {
@@ -53,6 +53,15 @@ impl CommandArgs {
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words);
         command
+    }
+}
+
+/// As a shell gives it. Without a command, all is well.
+pub(crate) fn exit_code(ended: Option<ExitStatus>) -> ExitCode {
+    match ended {
+        Some(ExitStatus::Code(code)) => ExitCode::from(code as u8),
+        Some(ExitStatus::Signal(signal)) => ExitCode::from(128 + signal as u8),
+        _ => ExitCode::SUCCESS,
     }
 }
 

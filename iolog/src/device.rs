@@ -3,7 +3,7 @@
 use crate::fingerprint::METADATA_KEY;
 use crate::{Error, Fingerprint, Header, Result, limits};
 
-const OF_FIRST_DISK: [&str; 2] = [METADATA_KEY, "iolog.image"];
+const OF_FIRST_DISK: [&str; 3] = [METADATA_KEY, Header::BASE_FILE_KEY, "iolog.image"];
 
 /// A named disk. Requests refer to it through [`Flags::device`](crate::Flags::device).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

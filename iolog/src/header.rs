@@ -110,6 +110,18 @@ impl Header {
     /// The metadata key of a log that was joined from several by their clocks, so that its order is a guess.
     pub const MERGED_KEY: &str = "iolog.merged";
 
+    /// The metadata key of a part whose earlier changes were [folded](crate::LoggerBuilder::fold_into) into its base.
+    pub const FOLDED_KEY: &str = "iolog.folded";
+
+    /// The metadata key for the path of that base.
+    pub const BASE_FILE_KEY: &str = "iolog.base_file";
+
+    /// If it is such a part, how many of its own first events may be in the base too. That is 0, unless the
+    /// folding was interrupted.
+    pub fn folded_events(&self) -> Option<u64> {
+        self.metadata_value(Self::FOLDED_KEY)?.parse().ok()
+    }
+
     /// What to add to a finding that rests on the lack of a flush. Few programs rely on those two calls,
     /// so it is no doubt about the whole log.
     pub fn caution_about_flushes(&self) -> Option<crate::Warning> {

@@ -32,6 +32,7 @@ mod event;
 mod extent;
 pub mod files;
 mod fingerprint;
+mod fold;
 mod header;
 pub mod limits;
 mod logger;
@@ -53,6 +54,7 @@ mod source;
 pub mod sparse;
 mod stack;
 pub mod state;
+mod thread;
 mod warning;
 mod window;
 
@@ -70,7 +72,7 @@ pub use header::{Compression, Header, Mode, Ordering, Payload};
 #[cfg(feature = "vm-memory")]
 pub use logger::GuestBuffer;
 pub use logger::{Buffer, Completion, Counters, Logger, LoggerBuilder, Request, Token, WhenFull};
-pub use native::{Peek, Reader, Segments, Totals, Writer, is_native};
+pub use native::{DeferredData, Peek, Reader, Segments, Totals, Writer, is_native};
 pub use op::{Flags, Op, OpKind};
 pub use owned::OwnedEvent;
 pub use point::Point;

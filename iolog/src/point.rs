@@ -4,9 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Body, Error, ErrorKind, Event, Result};
+use crate::{Body, Error, ErrorKind, Event, Result, Source};
 
-/// A place in a log: `mark:NAME`, `event:N`, a time such as `1.5s`, or `end`.
+/// A place in a log: `mark:NAME`, `event:N`, a time such as `1.5s`, `start`, `end`, or `end-2s`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Point {
@@ -18,9 +18,36 @@ pub enum Point {
     Time(Duration),
     /// The end of the log.
     End,
+    /// The moment before its first event.
+    Start,
+    /// This long before its latest event. It must be [resolved](Self::resolve) before use.
+    BeforeEnd(Duration),
 }
 
 impl Point {
+    /// Turns a point that counts from the end into a time, for which it reads all of `log`. If the log is
+    /// not that long, it gives `None`.
+    pub fn resolve<S: Source>(&self, log: impl FnOnce() -> Result<S>) -> Result<Option<Self>> {
+        let Self::BeforeEnd(before) = self else { return Ok(Some(self.clone())) };
+        let (mut source, mut end_ns) = (log()?, None);
+        source.skip_payloads();
+        while let Some(event) = source.next_event()? {
+            end_ns = end_ns.max(event.time_ns);
+        }
+        let end = Duration::from_nanos(end_ns.ok_or_else(|| self.missing("it has no times"))?);
+        Ok(end.checked_sub(*before).map(Self::Time))
+    }
+
+    /// The text that parses as this point.
+    pub fn argument(&self) -> String {
+        match self {
+            Self::Mark(name) => format!("mark:{name}"),
+            Self::Event(number) => format!("event:{number}"),
+            Self::Time(time) => format!("{time:?}"),
+            _ => self.to_string(),
+        }
+    }
+
     /// Whether a log read from its start has come to this point with `event`.
     #[inline]
     pub(crate) fn is_reached_by(&self, event: &Event<'_>) -> bool {
@@ -28,7 +55,8 @@ impl Point {
             Self::Mark(name) => event.body == Body::Mark(name),
             Self::Event(number) => event.number >= *number,
             Self::Time(time) => event.time_ns.is_some_and(|ns| u128::from(ns) >= time.as_nanos()),
-            Self::End => false,
+            Self::Start => true,
+            Self::End | Self::BeforeEnd(_) => false,
         }
     }
 
@@ -45,11 +73,15 @@ impl FromStr for Point {
             Some(("mark", name)) => Some(Self::Mark(name.to_owned())),
             Some(("event", number)) => number.parse().ok().map(Self::Event),
             _ if text == "end" => Some(Self::End),
+            _ if text == "start" => Some(Self::Start),
+            _ if let Some(time) = text.strip_prefix("end-") => {
+                parse_time(time).map(Self::BeforeEnd)
+            }
             _ => parse_time(text).map(Self::Time),
         };
         point.ok_or_else(|| {
             Error::invalid(format_args!(
-                "{text:?} is not a point: use mark:NAME, event:N, end, or a time such as 1.5s \
+                "{text:?} is not a point: use mark:NAME, event:N, start, end, end-2s, or a time such as 1.5s \
                  (in ns, us, ms, s, m or h)"
             ))
         })
@@ -81,6 +113,8 @@ impl fmt::Display for Point {
             Self::Event(number) => write!(f, "event {number}"),
             Self::Time(time) => write!(f, "time {time:?}"),
             Self::End => f.write_str("end"),
+            Self::Start => f.write_str("start"),
+            Self::BeforeEnd(time) => write!(f, "end-{time:?}"),
         }
     }
 }
@@ -96,12 +130,15 @@ mod tests {
             ("mark:a:b c", Point::Mark("a:b c".into())),
             ("event:17", Point::Event(17)),
             ("end", Point::End),
+            ("start", Point::Start),
+            ("end-1.5ms", Point::BeforeEnd(Duration::from_micros(1500))),
             ("1.5s", time(1_500_000_000)),
             (".25ms", time(250_000)),
             ("9007199.254740993s", time(9_007_199_254_740_993)),
             ("2m", time(120_000_000_000)),
         ] {
             assert_eq!(text.parse::<Point>().unwrap(), point);
+            assert_eq!(point.argument().parse::<Point>().unwrap(), point);
         }
         for text in ["", "17", "s", "1.2.3s", "-1s", "event:", "event:-1", "99999999999h", "1e3s"] {
             assert!(text.parse::<Point>().is_err(), "{text}");

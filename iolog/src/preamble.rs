@@ -63,6 +63,10 @@ impl Preamble {
         self.live.limit_contexts(MAX_CONTEXTS);
     }
 
+    pub(crate) fn devices_mut(&mut self) -> impl Iterator<Item = &mut Device> {
+        self.devices.values_mut()
+    }
+
     /// The disks, the contexts and stacks in use and the doubts, to be logged again.
     pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
         let doubts = self.doubts.texts().iter().map(|text| Body::Doubt(text));

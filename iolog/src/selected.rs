@@ -124,6 +124,14 @@ impl<S: Source> Source for Selected<S> {
         self.source.skip_payloads();
     }
 
+    fn defer_payloads(&mut self) {
+        self.source.defer_payloads();
+    }
+
+    fn deferred_data(&self) -> Option<crate::DeferredData> {
+        self.source.deferred_data()
+    }
+
     fn stop_early(&mut self) -> Result<()> {
         self.source.stop_early()
     }

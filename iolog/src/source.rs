@@ -1,6 +1,6 @@
 //! The two interfaces between formats and the code that uses events.
 
-use crate::{Event, Header, Result, Warning};
+use crate::{DeferredData, Event, Header, Result, Warning};
 
 /// How a log ended. Damage is neither of these: it is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,15 @@ pub trait Source {
     /// Says that payloads are not needed. The source may then neither give nor check them.
     fn skip_payloads(&mut self) {}
 
+    /// Says that the data of writes may be wanted later, and no other payload. A start may then come without
+    /// its content, and [`deferred_data`](Self::deferred_data) stands for that.
+    fn defer_payloads(&mut self) {}
+
+    /// The data of the write whose start was given last, if that was deferred.
+    fn deferred_data(&self) -> Option<DeferredData> {
+        None
+    }
+
     /// Says that no more events are wanted. A source that can tell only at its end whether it was
     /// read rightly, as one that may hold several disks, may read on and fail. It may learn of later doubts.
     fn stop_early(&mut self) -> Result<()> {
@@ -87,6 +96,14 @@ impl<S: Source + ?Sized> Source for Box<S> {
 
     fn skip_payloads(&mut self) {
         (**self).skip_payloads();
+    }
+
+    fn defer_payloads(&mut self) {
+        (**self).defer_payloads();
+    }
+
+    fn deferred_data(&self) -> Option<DeferredData> {
+        (**self).deferred_data()
     }
 
     fn stop_early(&mut self) -> Result<()> {

@@ -44,7 +44,7 @@ impl Window {
     ///
     /// A mark given as `until` is the first of that name that is not before `from`.
     pub fn new(from: Option<Point>, until: Option<Point>) -> Self {
-        let from = from.filter(|point| *point != Point::Event(0));
+        let from = from.filter(|point| !matches!(point, Point::Event(0) | Point::Start));
         Self {
             place: if from.is_some() { Place::Before } else { Place::Inside },
             from,
@@ -79,6 +79,7 @@ impl Window {
             let wrong_order = match (&self.from, &self.until) {
                 (Some(Point::Time(from)), Point::Time(until)) => until < from,
                 (_, Point::Mark(_)) => false,
+                (_, Point::Start) => true,
                 (_, Point::Time(_)) => self.until_passed_early && self.is_too_late(event),
                 _ => self.until_passed_early,
             };
@@ -116,7 +117,7 @@ impl Window {
             Some(from) if self.place == Place::Before && *from != Point::End => {
                 Err(self.missing(from))
             }
-            _ if self.until_reached || self.until == Point::End => Ok(()),
+            _ if self.until_reached || matches!(self.until, Point::End | Point::Start) => Ok(()),
             _ if self.until_passed_early => Err(self.wrong_order()),
             _ => Err(self.missing(&self.until)),
         }
@@ -128,6 +129,7 @@ impl Window {
             Point::Time(until) => time > Some(until),
             // It may have been another disk's.
             Point::Event(until) => event.number > until,
+            Point::Start => true,
             _ => false,
         }
     }
@@ -152,6 +154,7 @@ impl Window {
         point.missing(match (point, self.latest_time_ns) {
             (Point::Mark(_), _) if self.first_marks.is_empty() => "it has no marks".to_owned(),
             (Point::Mark(_), _) => format!("its first marks are {}", self.first_marks.join(", ")),
+            (Point::BeforeEnd(_), _) => "it counts from the end, and was not resolved".to_owned(),
             (Point::Time(_), None) => "it has no times".to_owned(),
             (Point::Time(_), Some(ns)) => format!("it ends at {:?}", Duration::from_nanos(ns)),
             _ => format!("it has {} events, numbered from 0", self.events),

@@ -29,4 +29,6 @@ pub enum Hint {
     Prefill,
     /// Give a shrinker text that the failure must print.
     MatchOutput,
+    /// Record with a base that is [folded](iolog::LoggerBuilder::fold_into) into, and replay onto a copy of that.
+    KeepBase,
 }

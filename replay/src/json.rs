@@ -90,6 +90,7 @@ impl Summary {
             "skipped": {"failed": self.skipped_failed, "by_choice": self.skipped_by_choice},
             "filled_writes": self.filled_writes,
             "gaps": self.gaps,
+            "lacks_beginning": self.lacks_beginning,
             "stopped_at_event": self.stopped_at_event,
             "first_mismatches": Value::from_iter(mismatches),
             "failures": Value::from_iter(failures),

@@ -94,6 +94,8 @@ pub struct Summary {
     pub filled_writes: u64,
     /// Gaps passed.
     pub gaps: u64,
+    /// Whether the image is wrong because a ring or a rotation has let go of the log's beginning.
+    pub lacks_beginning: bool,
     /// If it ended early, the first event that it did not come to: every request that starts before
     /// it was replayed or skipped.
     pub stopped_at_event: Option<u64>,
@@ -117,7 +119,10 @@ impl Summary {
 
     /// Whether it ran to its end with no mismatch and no failure.
     pub fn is_faithful(&self) -> bool {
-        self.mismatches == 0 && self.failures.is_empty() && self.stopped_at_event.is_none()
+        self.mismatches == 0
+            && self.failures.is_empty()
+            && self.stopped_at_event.is_none()
+            && !self.lacks_beginning
     }
 
     /// For the message of an error that takes the summary's place.

@@ -6,6 +6,8 @@
 pub mod command;
 mod histogram;
 mod rng;
+mod spool;
 
 pub use histogram::Histogram;
 pub use rng::StableRng;
+pub use spool::Spool;

@@ -26,13 +26,7 @@ fn serve(scratch: &Scratch, server: &str, work: &str) -> (serde_json::Value, f64
     let fio =
         format!("timeout -s KILL 60 fio --name=job --thread --ioengine=nbd --size={DISK_BYTES}");
     scratch.ok(&format!("{fio} --uri={uri} {work} --output=report --output-format=json"));
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
-    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
-    // The engine prints a line of its own first.
-    let report = String::from_utf8(scratch.read("report")).unwrap();
-    let mut report: serde_json::Value =
-        serde_json::from_str(&report[report.find('{').unwrap()..]).unwrap();
-    (report["jobs"][0]["write"].take(), peak.unwrap().parse::<f64>().unwrap() / 1024.0)
+    (scratch.fio_job("report")["write"].take(), server.peak_mib())
 }
 
 fn iops(scratch: &Scratch, server: &str, work: &str) -> f64 {

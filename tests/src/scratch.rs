@@ -59,6 +59,13 @@ impl Scratch {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// The first job in a report that fio has written as JSON. Its engine may print a line of its own first.
+    pub fn fio_job(&self, name: &str) -> Value {
+        let report = String::from_utf8(self.read(name)).unwrap();
+        serde_json::from_str::<Value>(&report[report.find('{').unwrap()..]).unwrap()["jobs"][0]
+            .take()
+    }
+
     /// Copies a file of `tests/data` here.
     pub fn copy_data(&self, source: &str, name: &str) {
         fs::copy(data(source), self.path(name)).unwrap();
@@ -151,6 +158,13 @@ impl Running {
             output.reopen().unwrap().read_to_end(&mut bytes).unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         })
+    }
+
+    /// The most memory that it has had so far.
+    pub fn peak_mib(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
+        peak.unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
     /// Waits for its end.

@@ -8,6 +8,8 @@ mod crash;
 mod devices;
 mod formats;
 mod fuzzing;
+#[cfg(target_os = "linux")]
+mod history;
 mod logging;
 mod meaning;
 mod program;

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use iolog::state::{DefinedBytes, Footprint, LastWriters, OpenRequest, Outcome};
 use iolog::{Extent, Op, OpKind, RangeMap};
 
-use super::bytes::{Bytes, Kept, zero_digest};
 use crate::Request;
+use crate::bytes::{Bytes, Kept, zero_digest};
 
 /// At least half this many blocks of recent writes can explain a stale read.
 const RECENT_KEYS: usize = 200_000;

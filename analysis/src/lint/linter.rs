@@ -9,11 +9,11 @@ use iolog::{
 };
 
 use super::Lint;
-use super::bytes::{Bytes, Kept, zero_digest};
 use super::contents::{Contents, KnownBytes};
 use super::finding::{FindingKind, Findings, Severity};
 use super::stale::{self, STALE};
 use super::unflushed::{RESIZE_PLACE, Unflushed};
+use crate::bytes::{Bytes, Kept, zero_digest};
 use crate::request::Attribution;
 use crate::walk::{tells_durability, walk};
 

@@ -1,6 +1,5 @@
 //! Finds the requests that returned wrong data, or left data to chance.
 
-mod bytes;
 mod contents;
 mod finding;
 mod linter;

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use super::bytes::zero_digest;
 use super::contents::{Conflict, Contents};
 use super::finding::{FindingKind, Findings, Resemblance, Severity, Sort};
 use crate::Request;
+use crate::bytes::zero_digest;
 
 pub(super) const STALE: Sort = (Severity::Error, FindingKind::StaleRead);
 

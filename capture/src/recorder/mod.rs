@@ -173,7 +173,22 @@ impl Recorder {
         )
     }
 
-    /// The same for several disks, in the order in which their images were opened. `launch` is given the address
+    /// Serves disks by name in the same way, and logs nothing.
+    pub fn serve(
+        self,
+        disks: Vec<(String, Arc<dyn Disk>)>,
+        launch: Launch<'_>,
+    ) -> Result<Option<ExitStatus>> {
+        let logger = Logger::builder().mode(iolog::Mode::Direct).writer(std::io::sink())?;
+        logger.set_enabled(false);
+        self.run_devices(
+            disks.into_iter().map(|(name, disk)| (Device::new(0, name), disk)).collect(),
+            &logger,
+            launch,
+        )
+    }
+
+    /// Like [`run`](Self::run), for several disks, in the order in which their images were opened. `launch` is given the address
     /// of each. Over NBD a disk's name is that of its export, and in a mount that of its folder.
     pub fn run_devices(
         self,

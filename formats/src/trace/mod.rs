@@ -181,6 +181,14 @@ impl Source for Trace {
         self.source.skip_payloads();
     }
 
+    fn defer_payloads(&mut self) {
+        self.source.defer_payloads();
+    }
+
+    fn deferred_data(&self) -> Option<iolog::DeferredData> {
+        self.source.deferred_data()
+    }
+
     fn stop_early(&mut self) -> Result<()> {
         match self.format {
             _ if self.has_unwanted_disks() => return Err(self.refuse_several()),

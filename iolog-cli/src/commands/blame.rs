@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (window, range) = (arguments.query.window.window(), arguments.range);
+    let (window, range) = (arguments.query.window()?, arguments.range);
     let mut trace = arguments.query.log.open()?;
     let blame = console::analyse(&mut trace, |trace| Blame::of(trace, window, range))?;
     if blame.history.iter().any(|touch| touch.durable == Some(false)) {

@@ -47,8 +47,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if arguments.to == Some(AnyFormat::Fuzz) {
         let mut trace = arguments.log.open()?;
         let settings = arguments.log.fuzz_settings.as_ref();
-        return fuzzing::write_corpus(&mut trace, arguments.window.window(), settings, out)
-            .map(|()| ExitCode::SUCCESS);
+        return fuzzing::write_corpus(
+            &mut trace,
+            arguments.window.window(&arguments.log)?,
+            settings,
+            out,
+        )
+        .map(|()| ExitCode::SUCCESS);
     }
     let format = Format::for_output(out, arguments.to.and_then(AnyFormat::trace))?;
     let mut trace = arguments
@@ -56,7 +61,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         .open_with(&arguments.log.options().all_devices(format.can_write_devices()))?;
     trace.refuse_as_output(if out == "-" { Path::new("/dev/stdout") } else { out })?;
     let conversion = Conversion::default()
-        .window(arguments.window.window())
+        .window(arguments.window.window(&arguments.log)?)
         .payloads(arguments.payloads)
         .compression(arguments.compression)
         .sector_size_bytes(arguments.sector_size.map(NonZeroU32::get));

@@ -51,11 +51,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         .log
         .open_with(&arguments.query.log.options().all_devices(true).spool(filter.needs_scan()))?;
     if filter.needs_scan() {
-        filter = filter.scan(&mut trace, arguments.query.window.window())?;
+        filter = filter.scan(&mut trace, arguments.query.window()?)?;
         trace = if trace.can_reopen() { trace.reopen()? } else { arguments.query.log.open()? };
     }
-    let conversion =
-        Conversion::default().window(arguments.query.window.window()).ending_strictly();
+    let conversion = Conversion::default().window(arguments.query.window()?).ending_strictly();
     let warnings = conversion.run_typed(&mut trace, |header| match arguments.query.json {
         true => filter.before(Format::Jsonl.writer(console::stdout(), header)?, header),
         false => filter.before(Box::new(Listing::new(console::stdout())), header),

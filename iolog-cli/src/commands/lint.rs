@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let max_each = arguments.max_findings.unwrap_or(if arguments.query.json { 1000 } else { 20 });
-    let window = arguments.query.window.window();
+    let window = arguments.query.window()?;
     let mut trace = arguments.query.log.open_all()?;
     let lint = console::analyse(&mut trace, |trace| Lint::of(trace, window, max_each))?;
     if lint

@@ -35,8 +35,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         OutputFile::create(path, arguments.force, &Header::default())
     });
     let file = file.transpose()?;
-    let map =
-        console::analyse(&mut trace, |trace| DiskMap::of(trace, arguments.query.window.window()))?;
+    let map = console::analyse(&mut trace, |trace| DiskMap::of(trace, arguments.query.window()?))?;
     if !map.complete {
         console::tell("warning", "the log lacks events, so more may have changed than is listed");
     }

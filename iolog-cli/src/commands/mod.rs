@@ -1,11 +1,14 @@
 //! One module for each command.
 
+#[cfg(target_os = "linux")]
+mod bisect;
 mod blame;
 mod check;
 mod completions;
 mod convert;
 #[cfg(target_os = "linux")]
 mod crash;
+mod diff;
 mod dump;
 mod generate;
 mod info;
@@ -19,6 +22,8 @@ mod merge;
 mod record;
 mod replay;
 mod report;
+#[cfg(target_os = "linux")]
+mod serve;
 #[cfg(target_os = "linux")]
 mod shrink;
 mod stats;
@@ -56,6 +61,12 @@ commands! { definition;
     Replay(replay),
     /// List the blocks of an image that differ from their last logged write
     Verify(verify),
+    /// Offer the disk as it was at any point, over NBD or FUSE
+    Serve(serve) on "linux",
+    /// Find the request after which a checker first fails
+    Bisect(bisect) on "linux",
+    /// Compare what a layer was asked with what it did, if it keeps offsets
+    Diff(diff),
     /// Run a checker on the images that a power cut could have left
     Crash(crash) on "linux",
     /// Show a log's settings and what it holds

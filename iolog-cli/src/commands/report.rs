@@ -36,9 +36,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         OutputFile::create(path, arguments.force, &Header::default())
     });
     let file = file.transpose()?;
-    let reports = traces.iter_mut().map(|trace| {
+    let paths = [&arguments.query.log.log].into_iter().chain(&arguments.other);
+    let reports = traces.iter_mut().zip(paths).map(|(trace, path)| {
+        let mut log = arguments.query.log.clone();
+        log.log.clone_from(path);
+        let window = arguments.query.window.window(&log)?;
         let name = trace.name().to_owned();
-        console::analyse(trace, |trace| Report::of(trace, arguments.query.window.window(), &name))
+        console::analyse(trace, |trace| Report::of(trace, window, &name))
     });
     let reports = reports.collect::<Result<Vec<_>>>()?;
     if let Some(mut file) = file {

@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (window, by) = (arguments.query.window.window(), arguments.by);
+    let (window, by) = (arguments.query.window()?, arguments.by);
     let stats = console::analyse(&mut arguments.query.log.open_all()?, |trace| {
         Stats::of(trace, window, by)
     })?;

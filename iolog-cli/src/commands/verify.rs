@@ -29,10 +29,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (given, options) = (arguments.image.all(), arguments.image.options().read_only(true));
     arguments.log.check_names(&given)?;
     let images = given.iter().map(|(_, path)| options.open(path)).collect::<Result<Vec<_>>>()?;
+    let until = arguments.log.last_point(arguments.until.as_ref())?;
     let trace = arguments.log.open_with(&arguments.log.options().spool(true).all_devices(true))?;
     let bar = Bar::reading(trace.progress());
     let disks = given.iter().zip(&images).map(|((name, _), image)| (name, image as _));
-    let found = iolog_replay::verify_devices(trace, Trace::reopen, disks, arguments.until.clone())?;
+    let found = iolog_replay::verify_devices(trace, Trace::reopen, disks, until)?;
     drop(bar);
     images.into_iter().try_for_each(Image::close)?;
     console::warn_all(&found.typed_warnings);

@@ -17,7 +17,7 @@ pub use file_cursor::FileCursor;
 pub use logged::Logged;
 pub use mem::MemDisk;
 pub use stream::StreamDisk;
-pub(crate) use sys::{file_number, open_unnamed};
+pub(crate) use sys::{file_number, open_unnamed, read_exact_at};
 pub use sys::{give_name, is_stream, keep_private, share_blocks};
 
 use crate::{Extent, Flags};

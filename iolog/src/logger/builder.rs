@@ -1,8 +1,10 @@
 //! A logger's settings.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::rotation::Limits;
+use crate::fold::Folder;
 use crate::{Compression, DigestBlock, Fingerprint, Header, Mode, Payload};
 
 /// What a background logger does with an event when its buffer is full.
@@ -29,6 +31,7 @@ pub struct LoggerBuilder {
     pub(super) overwrite: bool,
     pub(super) save_on_failure: bool,
     pub(super) rotation: Option<Limits>,
+    pub(super) bases: Vec<(String, PathBuf)>,
     #[cfg(all(feature = "stacks", target_os = "linux"))]
     pub(super) takes_stacks: bool,
 }
@@ -43,6 +46,7 @@ impl LoggerBuilder {
             overwrite: false,
             save_on_failure: false,
             rotation: None,
+            bases: Vec::new(),
             #[cfg(all(feature = "stacks", target_os = "linux"))]
             takes_stacks: false,
         }
@@ -97,6 +101,20 @@ impl LoggerBuilder {
     /// Notes what the disk holds now, so that a replay can tell whether it begins from the same.
     pub fn base(self, fingerprint: &Fingerprint) -> Self {
         self.metadata(crate::fingerprint::METADATA_KEY, fingerprint.to_string())
+    }
+
+    /// Has a ring or a rotation apply the changes that it lets go to this raw copy of a disk's base, so that every
+    /// point that is kept can be rebuilt. Give one for each device, or one with an empty name if there are none.
+    ///
+    /// A ring's first save goes with this file, and later ones with copies: `path.2` and so on. A rotation
+    /// waits while a reader holds a shared [lock](std::fs::File::lock_shared) on it.
+    pub fn fold_into(mut self, device_name: &str, path: impl Into<PathBuf>) -> Self {
+        self.bases.push((device_name.into(), path.into()));
+        self
+    }
+
+    pub(super) fn folder(&self) -> crate::Result<Option<Folder>> {
+        (!self.bases.is_empty()).then(|| Folder::open(&self.bases)).transpose()
     }
 
     /// Writes a direct or background log as `path.000001`, `path.000002` and so on, beginning the

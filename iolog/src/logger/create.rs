@@ -24,6 +24,9 @@ impl LoggerBuilder {
         if self.rotation.is_some() {
             return Err(Error::invalid("only a log in files can rotate"));
         }
+        if !self.bases.is_empty() {
+            return Err(Error::invalid("only a log in files can be folded into a base"));
+        }
         self.start(|settings| Ok(Output::stream(Box::new(writer), settings)))
     }
 
@@ -46,6 +49,15 @@ impl LoggerBuilder {
                 "a rotating log must keep at least one segment of at least one byte",
             ));
         }
-        Logger::new(output(&self)?, self, epoch)
+        let is_ring = self.header.mode == Some(Mode::Ring);
+        let can_fold = (is_ring || self.rotation.is_some())
+            && self.header.write_payload == crate::Payload::Data;
+        if !self.bases.is_empty() && !can_fold {
+            return Err(Error::invalid(
+                "only a ring or a rotation that keeps the data of writes can be folded into a base",
+            ));
+        }
+        let ring_folder = if is_ring { self.folder()? } else { None };
+        Logger::new(output(&self)?, self, epoch, ring_folder)
     }
 }

@@ -18,8 +18,9 @@ mod request;
 mod requests;
 mod ring;
 mod rotation;
+mod saving;
 mod shared;
-mod signals;
+
 mod state;
 mod sync;
 mod token;
@@ -92,12 +93,16 @@ impl Logger {
         LoggerBuilder::new()
     }
 
-    fn new(output: Output, settings: LoggerBuilder, epoch: Instant) -> Result<Self> {
-        let shared = Arc::new(Shared::new(output, settings, epoch));
+    fn new(
+        output: Output,
+        settings: LoggerBuilder,
+        epoch: Instant,
+        ring_folder: Option<crate::fold::Folder>,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared::new(output, settings, epoch, ring_folder));
         if shared.mode == Mode::Background {
             let shared = Arc::clone(&shared);
-            let thread = std::thread::Builder::new().name("iolog-writer".into());
-            signals::all_blocked(|| thread.spawn(move || shared.write_in_background()))?;
+            crate::thread::spawn("iolog-writer", move || shared.write_in_background())?;
         }
         let handle = Handle {
             anchors: std::array::from_fn(|_| Arc::new(Padded(Arc::clone(&shared)))),

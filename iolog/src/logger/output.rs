@@ -38,8 +38,8 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn create(path: &Path, settings: &LoggerBuilder) -> Result<Self> {
-        let mut rotation =
-            settings.rotation.map(|limits| Rotation::new(path, limits)).transpose()?;
+        let rotate = |limits| Rotation::new(path, limits, settings.folder()?);
+        let mut rotation = settings.rotation.map(rotate).transpose()?;
         let file = match &mut rotation {
             Some(rotation) => rotation.next_file(&settings.header)?,
             None => LogFile::create(path, &settings.header, settings.overwrite)?,
@@ -90,15 +90,21 @@ impl Output {
 
     /// Puts the disk's size in the header, if it can. No frame may have been written yet.
     pub(super) fn set_disk_size(&mut self, size_bytes: u64) -> Result<bool> {
+        self.change_header(|header| header.disk_size_bytes = Some(size_bytes))
+    }
+
+    /// The same for any change.
+    pub(super) fn change_header(&mut self, change: impl FnOnce(&mut Header)) -> Result<bool> {
         let file = self.file();
         if file.is_none() && self.frames.is_some() {
             return Ok(false);
         }
-        self.header.disk_size_bytes = Some(size_bytes);
+        change(&mut self.header);
         if let Some(file) = file {
             (&file.file).rewind()?;
             self.frames = None;
             self.guarded(|_, _| Ok(()))?;
+            file.file.set_len(self.written_bytes() - self.earlier_bytes)?;
         }
         Ok(true)
     }
@@ -160,6 +166,14 @@ impl Output {
     /// Writes the closing record.
     pub(super) fn close(&mut self) -> Result<()> {
         self.guarded(|frames, out| frames.close(out).and_then(|()| out.flush()))
+    }
+
+    /// Waits until the segments that are let go have been folded.
+    pub(super) fn finish_folding(&mut self) -> Result<()> {
+        self.rotation
+            .as_mut()
+            .and_then(|rotation| rotation.folder.take())
+            .map_or(Ok(()), |folder| folder.finish())
     }
 
     /// Lets go of the caller's writer, so that whoever reads from it sees its end.

@@ -12,6 +12,7 @@ use super::queueing::MAX_LANE_BYTES;
 use super::state::{Ending, State};
 use super::sync::lock;
 use super::{LoggerBuilder, WhenFull};
+use crate::fold::Folder;
 use crate::native::Stored;
 use crate::state::{PerDevice, SizeTracker};
 use crate::{
@@ -20,9 +21,6 @@ use crate::{
 
 /// Half of the promised 100 ms, which leaves the other half for the write.
 const BACKGROUND_INTERVAL: Duration = Duration::from_millis(50);
-
-const FAILURE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
-const MAX_FAILURE_SAVES: u32 = 16;
 
 pub(super) struct Shared {
     pub(super) settings: LoggerBuilder,
@@ -44,12 +42,19 @@ pub(super) struct Shared {
     output: Mutex<Output>,
     /// Taken before the others. A commit must not return while another still syncs its events.
     committing: Mutex<()>,
+    /// Taken after the state.
+    pub(super) ring_folder: Option<Mutex<Folder>>,
     work: Condvar,
     room: Condvar,
 }
 
 impl Shared {
-    pub(super) fn new(output: Output, settings: LoggerBuilder, epoch: Instant) -> Self {
+    pub(super) fn new(
+        output: Output,
+        settings: LoggerBuilder,
+        epoch: Instant,
+        ring_folder: Option<Folder>,
+    ) -> Self {
         let mode = settings.header.mode.unwrap_or_default();
         let can_lose_beginning = mode == Mode::Ring || settings.rotation.is_some();
         let mut state = State::default();
@@ -79,6 +84,7 @@ impl Shared {
             state: Padded(Mutex::new(state)),
             output: Mutex::new(output),
             committing: Mutex::new(()),
+            ring_folder: ring_folder.map(Mutex::new),
             work: Condvar::new(),
             room: Condvar::new(),
         }
@@ -241,7 +247,8 @@ impl Shared {
                 state.frames_passed += 1;
                 state.note_sizes();
                 let frame = std::mem::take(&mut state.frame);
-                state.frame = state.ring.push(frame, self.settings.buffer_bytes);
+                state.frame =
+                    state.ring.push(frame, self.settings.buffer_bytes, self.ring_folder.as_ref());
             }
             Mode::Memory | Mode::Background => {
                 state.frames_passed += 1;
@@ -352,21 +359,6 @@ impl Shared {
         }
     }
 
-    /// A disk that fails every request must not fill the log's disk with saves.
-    #[cold]
-    pub(super) fn save_after_failure(&self) {
-        let mut state = self.state();
-        let (count, last) = state.failure_saves;
-        if count < MAX_FAILURE_SAVES
-            && last.is_none_or(|last| last.elapsed() >= FAILURE_SAVE_INTERVAL)
-        {
-            state.failure_saves = (count + 1, Some(Instant::now()));
-            drop(state);
-            // The error is kept.
-            let _ = self.commit(false);
-        }
-    }
-
     /// Whoever reads the log later did not see the error that its writer was given.
     fn log_error(&self) {
         let state = &mut *self.state();
@@ -415,6 +407,7 @@ impl Shared {
             self.log_bytes.store(output.written_bytes(), Relaxed);
             let files = output.unsynced_files();
             if close {
+                outcome = outcome.and(output.finish_folding());
                 output.release();
             }
             // A sync can be slow, and frames may go on being written during it.
@@ -424,36 +417,5 @@ impl Shared {
         }
         outcome.unwrap_or_else(|error| state.keep_error(error));
         state.error.clone().map_or(Ok(()), Err)
-    }
-
-    fn save_ring(
-        &self,
-        mut state: MutexGuard<'_, State>,
-        output: &mut Output,
-        close: bool,
-    ) -> Result<()> {
-        let (ring, frames_passed) = (state.ring.clone(), state.frames_passed);
-        if output.file().is_none() {
-            state.ring.mark_saved();
-            drop(state);
-            ring.save(|frame| output.write(frame))?;
-            return if close { output.close() } else { Ok(()) };
-        }
-        if state.saved_at == Some(frames_passed) || (ring.is_empty() && !close) {
-            return Ok(());
-        }
-        state.saves_tried += 1;
-        let is_first = state.saves_tried == 1;
-        drop(state);
-        if !is_first {
-            output.begin_next_file()?;
-        }
-        ring.preamble.size_bytes.map(|size_bytes| output.set_disk_size(size_bytes)).transpose()?;
-        ring.save(|frame| output.write(frame))?;
-        output.close()?;
-        let mut state = self.state();
-        (state.saved_at, state.last_save) =
-            (Some(frames_passed), output.file().map(|file| file.path.clone()));
-        Ok(())
     }
 }

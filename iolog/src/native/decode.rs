@@ -12,9 +12,11 @@ use crate::{
 pub(super) struct Cursor {
     pub(super) events_left: u32,
     event_at: usize,
-    payload_at: usize,
+    pub(super) payload_at: usize,
     previous_time_ns: u64,
     previous_id: u64,
+    /// The field that described the last event's payload, if that was passed over.
+    pub(super) skipped: Option<u64>,
 }
 
 /// Space for the parts of an event that cannot be borrowed from the frame as they are.
@@ -56,9 +58,23 @@ impl Cursor {
             if tag & tags::HAS_FIELDS == 0 { Default::default() } else { take_fields(input)? };
         let get = |bit: u32| fields[bit as usize];
         let Scratch { ranges, digests, zeros, context, stack, device, registers } = scratch;
-        let content = match get(tags::PAYLOAD).zip(payloads) {
-            Some((described, payloads)) => self.content(described, payloads, digests, zeros)?,
-            None => Content::None,
+        self.skipped = get(tags::PAYLOAD).filter(|_| payloads.is_none());
+        let content = match (get(tags::PAYLOAD), payloads) {
+            (Some(described), Some(payloads)) => {
+                self.content(described, payloads, digests, zeros)?
+            }
+            (Some(described), None) => {
+                let unit_bytes = match described & 3 {
+                    tags::FORM_DATA => 1,
+                    tags::FORM_DIGESTS => 8,
+                    _ => 0,
+                };
+                self.payload_at = self
+                    .payload_at
+                    .saturating_add(((described >> 2) as usize).saturating_mul(unit_bytes));
+                Content::None
+            }
+            (None, _) => Content::None,
         };
         let body = match tag & tags::KIND_BITS {
             tags::COMPLETE => Body::Complete(Complete {

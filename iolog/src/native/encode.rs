@@ -101,6 +101,17 @@ impl FrameBuilder {
         (self.previous_time_ns, self.previous_id, self.has_several_objects) = (0, 0, false);
     }
 
+    /// Shows `visit` its events. They have no numbers, and completions do not know their starts.
+    pub(crate) fn read(&self, mut visit: impl FnMut(&Event<'_>)) -> Result<()> {
+        let mut cursor =
+            super::decode::Cursor::new(self.event_count() as u32, self.base_time_ns.unwrap_or(0));
+        let mut scratch = Default::default();
+        while cursor.events_left > 0 {
+            visit(&cursor.next(&self.events, Some(&self.payloads), &mut scratch)?);
+        }
+        Ok(())
+    }
+
     /// Packs a few events into frames of their own and gives those to `write`.
     pub(crate) fn pack<'a>(
         events: impl Iterator<Item = Event<'a>>,

@@ -107,6 +107,8 @@ impl Index {
             Point::Event(number) => number < end,
             Point::Time(time) => u128::from(span.latest_time_ns) >= time.as_nanos(),
             Point::End => *end == self.totals.events,
+            Point::Start => span.first_event == 0,
+            Point::BeforeEnd(_) => false,
         };
         self.spans.iter().copied().zip(ends).filter(may_hold).collect()
     }

@@ -1,6 +1,7 @@
 //! The native format. `docs/format.md` defines every byte.
 
 mod decode;
+mod deferred;
 mod encode;
 mod file_header;
 mod frame;
@@ -18,6 +19,7 @@ mod writer;
 
 use std::io::{self, Read};
 
+pub use deferred::DeferredData;
 pub(crate) use encode::{FrameBuilder, Stored, check_unknown};
 pub use file_header::is_native;
 pub(crate) use frames_out::FramesOut;

@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::decode::{Cursor, Scratch};
+use super::deferred::{DeferredData, StoredSection};
 use super::file_header::ORDERINGS;
 use super::frames_in::{FramesIn, Seeker, Step};
 use super::index::Totals;
@@ -30,6 +32,11 @@ pub struct Reader<R> {
     scratch: Scratch,
     wants_payloads: bool,
     has_payloads: bool,
+    /// The file that holds the input, if that is known.
+    file: Option<Arc<File>>,
+    defers: bool,
+    /// This frame's payloads, if they were deferred.
+    deferred: Option<Arc<StoredSection>>,
     state: State,
     /// `Some` when salvaging.
     damage: Option<Vec<Error>>,
@@ -60,10 +67,8 @@ impl Reader<File> {
     /// Opens the log at `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        File::open(path)
-            .map_err(Error::from)
-            .and_then(Self::seekable)
-            .map_err(|e| e.at(path.display()))
+        let open = |file: File| Ok(Self::seekable(file.try_clone()?)?.lying_in(file));
+        File::open(path).map_err(Error::from).and_then(open).map_err(|e| e.at(path.display()))
     }
 }
 
@@ -73,6 +78,12 @@ impl<R: Read + Seek> Reader<R> {
     pub fn seekable(mut input: R) -> Result<Self> {
         let seeker = Seeker::of(&mut input)?;
         Self::begin(FramesIn::new(input, seeker), false)
+    }
+
+    /// Says that the input is all of this file, so that payloads can be [deferred](Source::defer_payloads).
+    #[must_use]
+    pub fn lying_in(self, file: File) -> Self {
+        Self { file: self.frames.can_seek().then(|| Arc::new(file)), ..self }
     }
 
     /// Like [`salvage`](Self::salvage), and also finds frames that a shortened one swallowed.
@@ -163,6 +174,9 @@ impl<R: Read> Reader<R> {
             scratch: Scratch::default(),
             wants_payloads: true,
             has_payloads: false,
+            file: None,
+            defers: false,
+            deferred: None,
             state: State::Reading,
             damage,
         })
@@ -208,6 +222,9 @@ impl<R: Read> Reader<R> {
             Ok(Step::Frame(head)) => {
                 self.cursor = Cursor::new(head.event_count, head.base_time_ns);
                 self.has_payloads = self.wants_payloads;
+                let at_bytes = self.frames.position_bytes() - u64::from(head.payloads.stored_bytes);
+                let file = self.file.as_ref().filter(|_| self.defers);
+                self.deferred = file.map(|file| StoredSection::new(file, at_bytes, head.payloads));
                 return Ok(true);
             }
             Ok(Step::End(End::CutOff)) if self.damage.is_some() => self.recover(None),
@@ -290,6 +307,26 @@ impl<R: Read> Source for Reader<R> {
 
     fn skip_payloads(&mut self) {
         self.wants_payloads = false;
+    }
+
+    fn defer_payloads(&mut self) {
+        self.defers = self.file.is_some();
+        self.wants_payloads &= !self.defers;
+    }
+
+    fn deferred_data(&self) -> Option<DeferredData> {
+        let (described, section) = self.cursor.skipped.zip(self.deferred.as_ref())?;
+        let length_bytes = u32::try_from(described >> 2).ok()?;
+        match described & 3 {
+            super::tags::FORM_ZEROS => {
+                Some(DeferredData { section: None, at_bytes: 0, length_bytes })
+            }
+            super::tags::FORM_DATA => {
+                let at_bytes = u32::try_from(self.cursor.payload_at).ok()? - length_bytes;
+                Some(DeferredData { section: Some(Arc::clone(section)), at_bytes, length_bytes })
+            }
+            _ => None,
+        }
     }
 
     fn stop_early(&mut self) -> Result<()> {

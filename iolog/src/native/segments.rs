@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::fold::{Note, Rebase};
 use crate::{
     Body, Device, End, Error, Event, EventKind, Gap, Header, Reader, Result, Sequencer, Source,
 };
@@ -12,6 +13,17 @@ use crate::{
 /// Six digits or more, which also tells a segment from a ring's save.
 pub(crate) fn path(stem: &Path, number: u64) -> PathBuf {
     stem.with_added_extension(format!("{number:06}"))
+}
+
+pub(crate) fn remove(stem: &Path, number: u64) -> Result<()> {
+    let path = path(stem, number);
+    match fs::remove_file(&path) {
+        // Its user may have moved it somewhere safe.
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(Error::from(error).at(path.display()))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The numbers of the segments of `stem` that exist, in order.
@@ -29,7 +41,8 @@ pub(crate) fn numbers(stem: &Path) -> io::Result<Vec<u64>> {
 
 /// Reads a [rotated](crate::LoggerBuilder::rotate) log as one.
 ///
-/// There is a gap wherever segments are missing, and where a logger was restarted. After a restart,
+/// Segments that were [folded](crate::LoggerBuilder::fold_into) into a base leave no gap. Otherwise
+/// there is a gap wherever segments are missing, and where a logger was restarted. After a restart,
 /// times and ids go on from those before it, and disks are matched by name.
 pub struct Segments {
     files: Vec<(u64, PathBuf)>,
@@ -43,6 +56,8 @@ pub struct Segments {
     time_shift_ns: u64,
     id_shift: u64,
     highest_id: u64,
+    rebase: Option<Rebase>,
+    defers: bool,
     device_ids: DeviceIds,
     /// The last description, under its number here.
     device: Device,
@@ -73,12 +88,23 @@ impl Segments {
             numbers(stem)?.into_iter().map(|number| (number, path(stem, number))).collect();
         // A logger that is killed as it begins a segment leaves it empty.
         files.retain(|(_, path)| !path.metadata().is_ok_and(|metadata| metadata.len() == 0));
-        if files.is_empty() { Ok(None) } else { Self::of(files).map(Some) }
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let is_first = |(number, path): &(u64, PathBuf), note: &Note| {
+            *number == note.first_segment
+                && Reader::open(path)
+                    .is_ok_and(|log| log.header().start_unix_ns == note.start_unix_ns)
+        };
+        let note = Note::read(stem)?.filter(|note| files.iter().any(|file| is_first(file, note)));
+        // Any before it are in the base already, and about to go.
+        files.retain(|file| note.as_ref().is_none_or(|note| file.0 >= note.first_segment));
+        Self::of(files, note.map(|note| note.rebase)).map(Some)
     }
 
     /// The same segments from their beginning, without any that have come since.
     pub fn reopen(&self) -> Result<Self> {
-        Self::of(self.files.clone())
+        Self::of(self.files.clone(), self.rebase.clone())
     }
 
     /// Their paths, oldest first.
@@ -86,7 +112,7 @@ impl Segments {
         self.files.iter().map(|file| file.1.as_path())
     }
 
-    fn of(files: Vec<(u64, PathBuf)>) -> Result<Self> {
+    fn of(files: Vec<(u64, PathBuf)>, rebase: Option<Rebase>) -> Result<Self> {
         let reader = Reader::open(&files[0].1)?;
         let mut header = reader.header().clone();
         let mut began_ns = header.start_unix_ns;
@@ -110,8 +136,12 @@ impl Segments {
             header.write_payload = header.write_payload.max(later.write_payload);
         }
         // What came before was lost rather than cut away.
-        let gap_is_due = std::mem::take(&mut header.cut) || files[0].0 > 1;
-        let sequencer = Sequencer::new(&header);
+        let gap_is_due = (std::mem::take(&mut header.cut) || files[0].0 > 1) && rebase.is_none();
+        rebase.iter().for_each(|rebase| rebase.apply_to_header(&mut header));
+        let mut sequencer = Sequencer::new(&header);
+        if let Some(count @ 1..) = header.folded_events() {
+            sequencer.doubts.add(&format!("its first {count} events were being folded into the base, which is exact only after them, and cannot be checked"));
+        }
         Ok(Self {
             files,
             index: 0,
@@ -123,6 +153,8 @@ impl Segments {
             time_shift_ns: 0,
             id_shift: 0,
             highest_id: 0,
+            rebase,
+            defers: false,
             device_ids: DeviceIds::default(),
             device: Device::default(),
         })
@@ -148,6 +180,8 @@ impl Segments {
             }
             if !self.wants_payloads {
                 next.skip_payloads();
+            } else if self.defers {
+                next.defer_payloads();
             }
             (self.reader, self.index) = (next, self.index + 1);
         }
@@ -186,6 +220,7 @@ impl Source for Segments {
             Body::Device(device) => {
                 let id = self.device_ids.get(device.id, || device.name.clone());
                 self.device = Device { id, ..device.clone() };
+                self.rebase.iter().for_each(|rebase| rebase.apply_to_device(&mut self.device));
                 *device = &self.device;
             }
             _ => {}
@@ -201,6 +236,15 @@ impl Source for Segments {
     fn skip_payloads(&mut self) {
         self.wants_payloads = false;
         self.reader.skip_payloads();
+    }
+
+    fn defer_payloads(&mut self) {
+        self.defers = true;
+        self.reader.defer_payloads();
+    }
+
+    fn deferred_data(&self) -> Option<crate::DeferredData> {
+        self.reader.deferred_data()
     }
 
     fn take_warnings(&mut self) -> Vec<String> {

@@ -154,6 +154,11 @@ impl<'a> Run<'a> {
         let mut scheduler =
             Scheduler::new(&receiver, &control, logger.as_ref(), pace, depth, &replay.header);
         let driven = driver.drive(&mut scheduler, &executor);
-        scheduler.conclude(driven, &setting, replay.warnings)
+        let (lacks_beginning, mut warnings) = (replay.lacks_beginning(), replay.warnings);
+        let lack = "the image is not exact: the log has lost its beginning, and no base stands in for that at this point";
+        warnings.extend(lacks_beginning.then(|| {
+            Warning::new(iolog::WarningKind::Result, lack).with_hint(crate::Hint::KeepBase)
+        }));
+        Ok(Summary { lacks_beginning, ..scheduler.conclude(driven, &setting, warnings)? })
     }
 }

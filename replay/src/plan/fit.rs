@@ -88,6 +88,12 @@ impl Fit<'_> {
         if options.read_only {
             return Ok(None);
         }
+        if let Some(first_base) = survey.base.as_ref().filter(|_| self.is_cut)
+            && first_base.matches(target.disk, target.file.map(|file| file.file()))?
+        {
+            let lack = "it is the base of the whole recording, and lacks what was written before this part";
+            return Ok(Some(Warning::new(WarningKind::Result, lack).at("the image is not exact")));
+        }
         // A resize would cut these bytes off, or show them where zeros should be.
         let beyond = Extent::between(survey.size_bytes.unwrap_or(u64::MAX), geometry.size_bytes);
         let minds_size = geometry.can_resize

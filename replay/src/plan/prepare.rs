@@ -72,9 +72,30 @@ impl Replay {
         Fit {
             survey,
             options: &self.options,
-            is_cut: self.header.cut,
+            is_cut: self.header.cut && self.header.folded_events().is_none(),
             is_whole: self.survey.is_whole,
         }
+    }
+
+    /// Whether the log has the data to rebuild the disk, but a ring or a rotation has let go of changes that the
+    /// target lacks, or of the point that was asked for.
+    pub(crate) fn lacks_beginning(&self) -> bool {
+        let Self { header, options, survey, .. } = self;
+        let has_data = |disk: &DiskSurvey| disk.base.as_ref().is_none_or(|base| !base.is_blank());
+        let lacks_base = options.new_target && survey.disks.iter().any(has_data);
+        let is_lacking = match header.folded_events() {
+            Some(count) => {
+                lacks_base
+                    || (survey.is_whole
+                        && survey.timed_until < count.max(1)
+                        && survey.timed_until < survey.events)
+            }
+            None => survey.begins_with_gap && header.mode.is_some(),
+        };
+        is_lacking
+            && header.write_payload == iolog::Payload::Data
+            && !options.read_only
+            && !options.any_base
     }
 
     /// The log's header.

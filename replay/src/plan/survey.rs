@@ -56,6 +56,9 @@ pub(crate) struct Survey {
     pub(crate) first_event: u64,
     /// By start event: outcomes other than `Done` that lie beyond the planner's look-ahead.
     pub(crate) far_outcomes: HashMap<u64, Outcome>,
+    pub(crate) begins_with_gap: bool,
+    /// The number after that of the last event with a time, up to the window's end.
+    pub(crate) timed_until: u64,
     /// By device id.
     pub(crate) disks: Vec<DiskSurvey>,
 }
@@ -157,7 +160,12 @@ impl Surveyor {
     pub(crate) fn observe(&mut self, event: &Event<'_>, place: Place) -> Result<()> {
         let position_bytes = self.position_bytes;
         self.position_bytes = position_bytes.saturating_add(cost_bytes(event));
+        self.survey.begins_with_gap |=
+            self.survey.events == 0 && matches!(event.body, Body::Gap(_));
         self.survey.events += 1;
+        if place != Place::After && event.time_ns.is_some() {
+            self.survey.timed_until = event.number.saturating_add(1);
+        }
         if place == Place::Before {
             self.survey.first_event = event.number + 1;
         }

@@ -93,7 +93,9 @@ impl Reader {
     fn commands(&self, code: &str) -> String {
         let line = |line: &str| {
             let (command, comment) = line.split_once(" # ").unwrap_or((line, ""));
-            let status = comment.strip_prefix("exits ").map_or("0", |rest| &rest[..1]);
+            let status = comment
+                .strip_prefix("exits ")
+                .map_or("0", |rest| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap());
             let command = self.without_cargo(command.strip_prefix("sudo ").unwrap_or(command))?;
             Some(format!("status=0; {{ {command}\n}} || status=$?; test $status = {status}\n"))
         };

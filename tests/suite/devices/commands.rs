@@ -187,7 +187,9 @@ fn a_later_part_keeps_the_disks_with_the_sizes_that_they_have_there() {
             info["cut"] == true || info["gaps"] == 1,
             "{name} must have lost its beginning: {info}"
         );
-        scratch.ok(&format!("iolog replay {name} --image wal={name}.wal --image data={name}.data"));
+        scratch.ok(&format!(
+            "iolog replay {name} --any-base --image wal={name}.wal --image data={name}.data"
+        ));
         assert_eq!(scratch.read(&format!("{name}.data")), [&[199; 1024][..], &[0; 7168]].concat());
     }
 }

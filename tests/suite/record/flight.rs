@@ -55,7 +55,7 @@ fn the_newest_segments_are_kept_and_know_the_disk_and_the_contexts() {
         (&lines[0]["disk_size"], [&lines[1]["event"], &lines[2]["event"]] == ["gap", "context"]),
         (&8192.into(), true)
     );
-    scratch.ok("iolog replay log copy.raw").says("not exact");
+    scratch.run("iolog replay log copy.raw").status(1).says("not exact");
     assert_eq!(scratch.read("copy.raw"), crate::logging::disks::contents(disk.inner()));
     scratch.run("iolog replay log ./log").status(2).says("log being read");
     scratch.run("iolog convert log log.000010 --force").status(2).says("log being read");

@@ -4,7 +4,7 @@ mod summary;
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ use iolog_crash::{CrashTest, Delivery, Mounter, Settings, Shard, Tear, Watch};
 use iolog_formats::{OutputFile, Trace, write_json};
 use serde_json::json;
 
-use crate::args::{AccessArgs, LogArgs, NamedPath, named_path, one_of, split_name};
+use crate::args::{NamedPath, one_of, split_name};
+use crate::bases::BaseArgs;
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
 use crate::template::CommandArgs;
@@ -24,14 +25,7 @@ use crate::units::{parse_duration, parse_size};
 #[derive(Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    log: LogArgs,
-    /// The image that the recording began with, which is only read [default: zeros]
-    base: Option<PathBuf>,
-    /// In place of BASE, once for each of several disks that did not begin blank
-    #[arg(long = "image", value_name = "NAME=PATH", value_parser = named_path(), conflicts_with = "base", help_heading = "Image")]
-    images: Vec<NamedPath>,
-    #[command(flatten)]
-    access: AccessArgs,
+    bases: BaseArgs,
 
     /// What can survive of a request that is not durable
     #[arg(long, value_name = "HOW", value_parser = one_of::<Tear>(Tear::NAMES), default_value_t = Tear::Any, help_heading = "Model")]
@@ -106,11 +100,12 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn settings(&self) -> Settings {
-        Settings::new()
-            .at(self.at.clone())
-            .from(self.from.clone())
-            .until(self.until.clone())
+    fn settings(&self) -> Result<Settings> {
+        let log = &self.bases.log;
+        Ok(Settings::new()
+            .at(log.last_point(self.at.as_ref())?)
+            .from(log.first_point(self.from.as_ref())?)
+            .until(log.last_point(self.until.as_ref())?)
             .tear(self.tear)
             .atomic_bytes(self.atomic)
             .discards_are_zeroes(self.discard_zeroes)
@@ -118,30 +113,47 @@ impl Arguments {
             .seed(self.seed)
             .shard(self.shard)
             .jobs(self.jobs)
-            .fail_fast(self.fail_fast)
-    }
-
-    fn bases(&self) -> impl Iterator<Item = (&str, &Path)> {
-        let named = self.images.iter().map(|(name, path)| (name.as_str(), path.as_path()));
-        self.base.as_deref().map(|path| ("", path)).into_iter().chain(named)
+            .fail_fast(self.fail_fast))
     }
 
     fn open(&self, watch: &Watch, outputs: &[NamedPath]) -> Result<CrashTest<'static, Trace>> {
-        let trace = self.log.open_with(&self.log.options().spool(true).all_devices(true))?;
-        self.log.check_names(&self.images)?;
+        let (settings, bases, log) =
+            (self.settings()?.watch(watch.clone()), self.bases.open()?, &self.bases.log);
+        let trace = log.open_with(&log.options().spool(true).all_devices(true))?;
         crate::args::check_distinct(outputs.iter().map(|output| &output.1))?;
         outputs.iter().try_for_each(|(_, output)| trace.refuse_as_output(output))?;
-        let mut test = CrashTest::new(trace, Trace::reopen, self.settings().watch(watch.clone()));
-        for (name, base) in self.bases() {
-            let image = self.access.options().read_only(true).open(base)?;
-            let file = image.as_file().map(|disk| disk.file().try_clone()).transpose()?;
-            test = test.device_base(name, Arc::new(image), file);
-        }
-        Ok(test)
+        let test = CrashTest::new(trace, Trace::reopen, settings);
+        Ok(bases
+            .into_iter()
+            .fold(test, |test, (name, disk, file)| test.device_base(name, disk, file)))
     }
 }
 
-struct Fuse;
+/// Gives the checker for some images, and warns once of those that it is not told of.
+pub(super) fn checker_for<'a>(
+    bases: &'a BaseArgs,
+    command: &'a CommandArgs,
+) -> impl Fn(&[(&str, &Path)]) -> Result<Command> + Sync + 'a {
+    let warned = std::sync::Once::new();
+    move |images| {
+        let images = bases.renamed(images);
+        let unmentioned =
+            command.unmentioned(&Vec::from_iter(images.iter().map(|image| image.0)))?;
+        warned.call_once(|| {
+            for name in unmentioned {
+                console::tell(
+                    "warning",
+                    format_args!(
+                        "the checker has no {{{name}}}, so it is not told where the image is"
+                    ),
+                );
+            }
+        });
+        Ok(command.for_paths(&images))
+    }
+}
+
+pub(super) struct Fuse;
 
 impl Mounter for Fuse {
     fn mount(&self, disk: Arc<dyn Disk>, folder: &Path, user: &mut dyn FnMut(&Path)) -> Result<()> {
@@ -170,28 +182,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         let (done, all) = watch.events();
         (format!("{} states checked", watch.states_checked()), done, (all > 0).then_some(all))
     });
-    let warned = std::sync::Once::new();
-    let command_for = |images: &[(&str, &Path)]| {
-        // The only disk also goes by the name under which it was chosen, or its base was given.
-        let name = arguments.log.device.as_ref().or(arguments.images.first().map(|image| &image.0));
-        let images = match (images, name) {
-            ([(_, path)], Some(name)) => &[(name.as_str(), *path)],
-            _ => images,
-        };
-        let unmentioned =
-            arguments.command.unmentioned(&Vec::from_iter(images.iter().map(|image| image.0)))?;
-        warned.call_once(|| {
-            for name in unmentioned {
-                console::tell(
-                    "warning",
-                    format_args!(
-                        "the checker has no {{{name}}}, so it is not told where the image is"
-                    ),
-                );
-            }
-        });
-        Ok(arguments.command.for_paths(images))
-    };
+    let command_for = checker_for(&arguments.bases, &arguments.command);
     let report = test.check_devices_with_command(
         command_for,
         arguments.timeout,
@@ -200,7 +191,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     drop(bar);
     let report = report?;
-    summary::tell(&report, arguments.json, arguments.log.device.is_some())?;
+    summary::tell(&report, arguments.json, arguments.bases.log.device.is_some())?;
     Ok(interrupt.exit_code().map_or(console::finding_if(!report.is_pass()), ExitCode::from))
 }
 
@@ -211,7 +202,7 @@ fn rebuild(arguments: &Arguments, state: &str) -> Result<ExitCode> {
     };
     let outputs = arguments.output.iter().map(named).collect::<Result<Vec<_>>>()?;
     for (_, output) in &outputs {
-        let mut bases = arguments.bases().map(|base| base.1).chain([Path::new("")]);
+        let mut bases = arguments.bases.paths().map(|base| base.1).chain([Path::new("")]);
         bases.try_for_each(|base| OutputFile::check_name(output, arguments.force, base))?;
     }
     let (crash, warnings) =

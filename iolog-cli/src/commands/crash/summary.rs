@@ -5,13 +5,10 @@ use std::io::{self, Write};
 use iolog::Result;
 use iolog_analysis::{CallStack, Symbols};
 use iolog_crash::{Loss, Report};
-use iolog_formats::{Escaped, write_json};
+use iolog_formats::write_json;
 
 use crate::console;
 use crate::units::counted;
-
-/// How many of the last lines that a checker printed are shown.
-const OUTPUT_LINES: usize = 8;
 
 pub(super) fn tell(report: &Report, json: bool, is_of_device: bool) -> Result<()> {
     console::warn_all(&report.typed_warnings);
@@ -52,10 +49,7 @@ fn print(
         for id in &cause.reordered {
             console::row(out, "order", format_args!("request {id} overtook an earlier one"))?;
         }
-        let lines: Vec<_> = cause.output.lines().filter(|line| !line.trim().is_empty()).collect();
-        for line in &lines[lines.len().saturating_sub(OUTPUT_LINES)..] {
-            writeln!(out, "  | {}", Escaped(line))?;
-        }
+        console::quote(out, &cause.output)?;
         writeln!(out)?;
     }
     report.doubts.iter().try_for_each(|doubt| console::row(out, "doubt", doubt))?;

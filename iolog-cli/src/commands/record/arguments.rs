@@ -41,7 +41,7 @@ pub(crate) struct Arguments {
     /// Refuse every change
     #[arg(long, conflicts_with = "size", help_heading = "Image")]
     pub(super) read_only: bool,
-    /// First copy the image to this raw file, which a replay or a crash test can begin from; with --image, NAME=FILE
+    /// First copy the image to this raw file, which a replay or a crash test can begin from, and into which a ring or --keep folds what it lets go; with --image, NAME=FILE
     #[arg(long, value_name = "FILE", help_heading = "Image")]
     save_base: Vec<PathBuf>,
 
@@ -159,6 +159,11 @@ impl Arguments {
         given
             .and_then(|given| iolog::state::match_devices(names, given))
             .map_err(|error| Error::invalid(error).at("--save-base"))
+    }
+
+    /// Whether the log has the data of writes, but not for good.
+    pub(super) fn lets_go_of_data(&self) -> bool {
+        self.writes == Payload::Data && (self.mode == Mode::Ring || self.keep.is_some())
     }
 
     pub(super) fn is_traced(&self) -> bool {

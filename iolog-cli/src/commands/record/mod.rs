@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use iolog::{Counters, Device, Disk, Error, ExitStatus, FileDisk, Mode, Result};
+use iolog::{Counters, Device, Disk, Error, FileDisk, Mode, Result};
 use iolog_capture::{Notice, Recorder};
 use iolog_formats::{Image, OutputFile, Trace};
 use iolog_replay::Baseline;
@@ -67,6 +67,23 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         };
         disks.push((device, image.clone()));
     }
+    if arguments.lets_go_of_data()
+        && bases.iter().any(Option::is_some)
+        && (log.is_file() || !log.exists())
+    {
+        match bases.iter().cloned().collect::<Option<Vec<_>>>() {
+            Some(all) => {
+                builder = names
+                    .iter()
+                    .zip(all)
+                    .fold(builder, |builder, (name, base)| builder.fold_into(name, base))
+            }
+            None => console::tell(
+                "warning",
+                "only if every disk has a --save-base are the bases kept in step with the log",
+            ),
+        }
+    }
     // Neither a ring nor a pipe can be read back whole.
     if arguments.is_traced() && arguments.mode != Mode::Ring && (log.is_file() || !log.exists()) {
         recorder = recorder.audit(audit(&given, &images, log)?);
@@ -96,11 +113,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         "done",
         format_args!("recorded {requests} requests in {}{dropped}", log.display()),
     );
-    Ok(match ended {
-        Some(ExitStatus::Code(code)) => ExitCode::from(code as u8),
-        Some(ExitStatus::Signal(signal)) => ExitCode::from(128 + signal as u8),
-        _ => ExitCode::SUCCESS,
-    })
+    Ok(crate::template::exit_code(ended))
 }
 
 /// Notes what the images hold now, and gives what compares them with the log at the end.

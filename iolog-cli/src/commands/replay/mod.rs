@@ -99,10 +99,10 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn options(&self) -> Options {
-        Options::new()
+    fn options(&self) -> Result<Options> {
+        Ok(Options::new()
             .pace(if self.closed_loop { self.speed.in_closed_loop() } else { self.speed })
-            .window(self.window.window())
+            .window(self.window.window(&self.log)?)
             .max_idle(self.max_idle)
             .depth(self.depth)
             .engine(self.engine)
@@ -116,7 +116,7 @@ impl Arguments {
             .zero_discards(self.zero_discards)
             .wrap(self.wrap)
             .scale(self.scale.unwrap_or(1))
-            .align_bytes(self.align.unwrap_or(1))
+            .align_bytes(self.align.unwrap_or(1)))
     }
 }
 
@@ -178,7 +178,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn prepare(arguments: &Arguments, trace: Trace, is_new: bool) -> Result<Replay> {
-    let (_bar, options) = (Bar::reading(trace.progress()), arguments.options().new_target(is_new));
+    let (_bar, options) = (Bar::reading(trace.progress()), arguments.options()?.new_target(is_new));
     let Some(how) = arguments.combine else {
         return if trace.can_reopen() {
             Replay::scan(trace, Trace::reopen, options)

@@ -53,7 +53,7 @@ fn transfer_all(
     Ok(())
 }
 
-pub(super) fn read_exact_at(file: &File, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
+pub(crate) fn read_exact_at(file: &File, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
     transfer_all(buffer.len(), |done| {
         read_at(file, &mut buffer[done..], offset_bytes + done as u64)
     })

@@ -6,28 +6,28 @@ use iolog::{Content, Extent, digest};
 static ZEROS: [u8; 1 << 20] = [0; 1 << 20];
 
 /// The digest of as many zeros as `cell` has bytes. It must lie within one digest block.
-pub(super) fn zero_digest(cell: Extent) -> u64 {
+pub(crate) fn zero_digest(cell: Extent) -> u64 {
     digest(&ZEROS[..cell.length_bytes as usize])
 }
 
 /// What is known of the bytes of one request.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Bytes<'a> {
-    pub(super) extent: Extent,
+pub(crate) struct Bytes<'a> {
+    pub(crate) extent: Extent,
     /// The size of the disk-aligned blocks that digests cover.
-    pub(super) unit_bytes: u64,
-    pub(super) content: Content<'a>,
+    pub(crate) unit_bytes: u64,
+    pub(crate) content: Content<'a>,
 }
 
 impl Bytes<'_> {
     /// The part of its extent that shares a block with this byte.
-    pub(super) fn cell_at(&self, offset_bytes: u64) -> Extent {
+    pub(crate) fn cell_at(&self, offset_bytes: u64) -> Extent {
         let block = Extent::new(offset_bytes - offset_bytes % self.unit_bytes, self.unit_bytes);
         block.overlap(self.extent).unwrap_or_default()
     }
 
     /// The digest of `part`, which lies within its extent, if that can be told.
-    pub(super) fn digest_of(&self, part: Extent) -> Option<u64> {
+    pub(crate) fn digest_of(&self, part: Extent) -> Option<u64> {
         match self.content {
             Content::Data(data) => Some(digest(&data[part.within(self.extent)])),
             Content::Digests(digests) => {
@@ -48,7 +48,7 @@ impl Bytes<'_> {
 
 /// A payload that outlives its event.
 #[derive(Debug)]
-pub(super) struct Kept {
+pub(crate) struct Kept {
     extent: Extent,
     unit_bytes: u64,
     digests: Box<[u64]>,
@@ -56,7 +56,7 @@ pub(super) struct Kept {
 
 impl Kept {
     /// Data gets a digest for every `unit_bytes`. Digests stay as they are.
-    pub(super) fn of(bytes: Bytes<'_>, unit_bytes: u64) -> Option<Self> {
+    pub(crate) fn of(bytes: Bytes<'_>, unit_bytes: u64) -> Option<Self> {
         let extent = bytes.extent;
         match bytes.content {
             Content::Data(_) => {
@@ -70,12 +70,12 @@ impl Kept {
         }
     }
 
-    pub(super) fn bytes(&self) -> Bytes<'_> {
+    pub(crate) fn bytes(&self) -> Bytes<'_> {
         let content = Content::Digests(&self.digests);
         Bytes { extent: self.extent, unit_bytes: self.unit_bytes, content }
     }
 
-    pub(super) fn cells(&self) -> impl Iterator<Item = (Extent, u64)> {
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (Extent, u64)> {
         self.extent.blocks(self.unit_bytes).zip(self.digests.iter().copied())
     }
 }

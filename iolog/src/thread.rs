@@ -1,9 +1,16 @@
-//! Keeps a program's signals away from our thread.
+//! Starts our threads, and keeps a program's signals away from them.
 #![allow(unsafe_code)]
 
-/// Runs `spawn` with all signals blocked, which its new thread inherits. A program that takes its
-/// signals from a `signalfd`, as QEMU does, would be killed by one that went to a thread of ours.
-pub(super) fn all_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+use std::io;
+use std::thread::{Builder, JoinHandle};
+
+/// The thread has all signals blocked. A program that takes its signals from a `signalfd`, as QEMU
+/// does, would be killed by one that went to a thread of ours.
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    let spawn = || Builder::new().name(name.into()).spawn(work);
     #[cfg(target_os = "linux")]
     // SAFETY: Zeros are a valid set, and each call gets sets that outlive it.
     unsafe {

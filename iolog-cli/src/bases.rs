@@ -1,0 +1,109 @@
+//! The images that a recording began with, for the commands that build on them without changing them.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use iolog::{Disk, Error, Result};
+use iolog_crash::History;
+use iolog_formats::Trace;
+
+use crate::args::{AccessArgs, LogArgs, NamedPath, named_path};
+use crate::console;
+
+/// A recorder holds a base only for as long as it folds a segment into it.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub(crate) struct BaseArgs {
+    #[command(flatten)]
+    pub(crate) log: LogArgs,
+    /// The image that the recording began with, which is only read [default: zeros]
+    base: Option<PathBuf>,
+    /// In place of BASE, once for each of several disks that did not begin blank
+    #[arg(long = "image", value_name = "NAME=PATH", value_parser = named_path(), conflicts_with = "base", help_heading = "Image")]
+    images: Vec<NamedPath>,
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+/// A disk's name, its base, and the file that this lies in if it is raw.
+pub(crate) type Base<'a> = (&'a str, Arc<dyn Disk>, Option<File>);
+
+impl BaseArgs {
+    pub(crate) fn paths(&self) -> impl Iterator<Item = (&str, &Path)> {
+        let named = self.images.iter().map(|(name, path)| (name.as_str(), path.as_path()));
+        self.base.as_deref().map(|path| ("", path)).into_iter().chain(named)
+    }
+
+    /// For a command to run: the only disk also goes by the name under which it was chosen, or its base was given.
+    pub(crate) fn renamed<'a>(
+        &'a self,
+        images: &[(&'a str, &'a Path)],
+    ) -> Vec<(&'a str, &'a Path)> {
+        match (images, self.log.device.as_ref().or(self.images.first().map(|image| &image.0))) {
+            ([(_, path)], Some(name)) => vec![(name.as_str(), *path)],
+            _ => images.to_vec(),
+        }
+    }
+
+    pub(crate) fn open(&self) -> Result<Vec<Base<'_>>> {
+        self.log.check_names(&self.images)?;
+        let open = |(name, path)| {
+            let image = self.access.options().read_only(true).open(path)?;
+            let file = image.as_file().map(|disk| disk.file().try_clone()).transpose()?;
+            Ok((name, Arc::new(image) as _, file))
+        };
+        self.paths().map(open).collect()
+    }
+
+    /// Keeps a running recorder from folding more into them, or removing segments. Call it before reading the log.
+    pub(crate) fn hold_still(&self) -> Result<Vec<File>> {
+        self.paths().filter(|base| base.1.is_file()).map(|base| hold_still(base.1)).collect()
+    }
+
+    pub(crate) fn history(&self) -> Result<History<Trace>> {
+        let history =
+            History::new(self.log.open_with(&self.log.options().spool(true).all_devices(true))?);
+        Ok(self
+            .open()?
+            .into_iter()
+            .fold(history, |history, (name, disk, file)| history.base(name, disk, file)))
+    }
+
+    /// How to give them again, each word quoted for a shell.
+    pub(crate) fn command_line(&self) -> String {
+        let mut words = vec![self.log.log.display().to_string()];
+        words.extend(self.log.device.iter().map(|name| format!("--device={name}")));
+        words.extend(self.base.iter().map(|path| path.display().to_string()));
+        words.extend(
+            self.images.iter().map(|(name, path)| format!("--image={name}={}", path.display())),
+        );
+        Vec::from_iter(words.iter().map(|word| shlex::try_quote(word).unwrap_or_default()))
+            .join(" ")
+    }
+}
+
+fn hold_still(path: &Path) -> Result<File> {
+    let (file, began) =
+        (File::open(path).map_err(|error| Error::from(error).at(path.display()))?, Instant::now());
+    let told = std::sync::Once::new();
+    // A file system without locks cannot be helped.
+    while let Err(TryLockError::WouldBlock) = file.try_lock_shared() {
+        if began.elapsed() > LOCK_TIMEOUT {
+            return Err(Error::refused(
+                "another program is changing it; give a base that stands still",
+            )
+            .at(path.display()));
+        }
+        if began.elapsed().as_secs() > 0 {
+            told.call_once(|| {
+                console::tell("note", format_args!("waiting for the lock on {}", path.display()))
+            });
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(file)
+}
