@@ -46,7 +46,7 @@ pub(crate) fn call(body: impl FnOnce() -> Result<()>) -> c_int {
 #[cold]
 fn report(error: Error) -> c_int {
     let text = error.to_string().replace('\0', "\\0");
-    let text = [text[..text.floor_char_boundary(MESSAGE_BYTES - 1)].as_bytes(), &[0]].concat();
+    let text = [&text.as_bytes()[..text.floor_char_boundary(MESSAGE_BYTES - 1)], &[0]].concat();
     MESSAGE.with_borrow_mut(|message| message[..text.len()].copy_from_slice(&text));
     -match (error.hint(), error.io_error(), error.kind()) {
         (Some(&Code(errno)), ..) => errno,

@@ -63,8 +63,20 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         if extent.is_empty() {
             return;
         }
-        self.remove(extent);
         let (start, mut end) = (extent.offset_bytes, extent.end_bytes());
+        // Most runs fill a hole or replace their like, and join no neighbour. One search shows that.
+        let mut near = self.runs.range_mut(..=end).rev().peekable();
+        let after = near.next_if(|run| *run.0 == end);
+        let same = near.next_if(|run| *run.0 == start && run.1.0 == end);
+        let is_apart = |run: &(u64, V)| run.0 < start || (run.0 == start && run.1 != value);
+        if after.is_none_or(|run| run.1.1 != value) && near.next().is_none_or(|run| is_apart(run.1))
+        {
+            return match same {
+                Some((_, run)) => run.1 = value,
+                None => drop(self.runs.insert(start, (end, value))),
+            };
+        }
+        self.remove(extent);
         if self.runs.get(&end).is_some_and(|after| after.1 == value) {
             end = self.runs.remove(&end).map_or(end, |after| after.0);
         }
