@@ -107,7 +107,9 @@ fn crash(hint: &iolog_crash::Hint) -> String {
         }
         Hint::RecordWriteData => "record with --writes data",
         Hint::GiveBase => "give its base, the copy that record --save-base keeps",
-        Hint::KeepBase => "record with --save-base, which keeps what a ring or --keep lets go",
+        Hint::KeepBase => {
+            "record with --save-base, which keeps what a ring or --keep lets go; if you did, LOG.folded or a segment is missing, or the recorder was restarted"
+        }
         Hint::EarlierPoint => "choose an earlier point",
         Hint::UseWholeLog => "use the whole log with --from",
         Hint::FewerPieces => "use a larger --atomic, or --discard-zeroes if they are discards",

@@ -86,7 +86,7 @@ impl BaseArgs {
     }
 }
 
-fn hold_still(path: &Path) -> Result<File> {
+pub(crate) fn hold_still(path: &Path) -> Result<File> {
     let (file, began) =
         (File::open(path).map_err(|error| Error::from(error).at(path.display()))?, Instant::now());
     let told = std::sync::Once::new();

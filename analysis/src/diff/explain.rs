@@ -295,6 +295,15 @@ fn finding(judge: &Judge, faults: &[&Fault<'_>]) -> Difference {
     let (extent, upper, lower) =
         (Extent::new(offset_bytes, length_bytes), named(&requests), named(&other_requests));
     let message = match (first.kind, first.at) {
+        (Kind::Missing, _)
+            if first
+                .upper
+                .is_some_and(|upper| !judge.upper.durability.is_durable(upper.promise.get())) =>
+        {
+            format!(
+                "upper {upper} never arrived at {extent}; no flush covered it, so a cache may still have held it"
+            )
+        }
         (Kind::Missing, _) => format!("upper {upper} never arrived at {extent}"),
         (Kind::Extra, _) if requests.is_empty() => {
             format!("lower {lower} changed {extent}, which nobody asked for")
@@ -319,9 +328,9 @@ fn finding(judge: &Judge, faults: &[&Fault<'_>]) -> Difference {
             "upper {upper} had FUA, and was acknowledged at event {} before {extent} was durable",
             at.number
         ),
-        (Kind::NotDurable, None) => format!(
-            "upper {upper} was promised to be durable, but lower {lower} is not, at {extent}"
-        ),
+        (Kind::NotDurable, None) => {
+            format!("upper {upper} was promised to be durable, but {extent} is not")
+        }
     };
     Difference {
         kind: first.kind,

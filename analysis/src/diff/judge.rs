@@ -126,6 +126,11 @@ impl Judge {
         for run in Vec::from_iter(self.changed.overlapping(within).map(|run| run.0)) {
             self.changed.remove(run);
             for (part, upper) in self.upper.image.cover(run) {
+                if let Some(newest) = upper.filter(|upper| {
+                    self.tells_durability && !self.upper.durability.is_durable(upper.promise.get())
+                }) {
+                    self.judge_overwritten(&mut tally, part, newest, at)?;
+                }
                 match upper.map(|upper| (upper, self.upper.durability.settle(upper.promise.get())))
                 {
                     Some((upper, _)) if matches!(upper.kept, Kept::Anything) => {}
@@ -142,6 +147,7 @@ impl Judge {
                 }
             }
         }
+        self.upper.durable_image.remove(within);
         self.tally = tally;
         Ok(())
     }
@@ -162,6 +168,10 @@ impl Judge {
                 lower: lower.cloned(),
                 at,
             };
+            if at.is_none() && !must_be_durable && lower.is_some_and(|lower| lower.is_open.get()) {
+                tally.count(piece, &Agreement::Unknown);
+                continue;
+            }
             let mut arrived = Vec::new();
             self.compare(piece, upper, lower, |cell, agreement| match agreement {
                 Agreement::Differs(differing) => tally.add(mismatch(cell, Some(differing))),
@@ -183,6 +193,49 @@ impl Judge {
                         if let Agreement::Differs(_) = agreement {
                             tally.add(mismatch(cell, None));
                         }
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A write that is promised to be durable must be so, unless the `newest` on its bytes has got there first.
+    fn judge_overwritten(
+        &self,
+        tally: &mut Tally,
+        part: Extent,
+        newest: &Writer,
+        at: Option<Acknowledgement>,
+    ) -> Result<()> {
+        let promises = self.upper.durable_image.overlapping(part);
+        for (run, promised) in promises.filter(|run| {
+            !matches!(run.1.kept, Kept::Anything) && !matches!(newest.kept, Kept::Anything)
+        }) {
+            for (piece, durable) in self.lower.durable_image.cover(run) {
+                let mut suspects = Vec::new();
+                self.compare(piece, promised, durable, |cell, agreement| {
+                    suspects.extend(matches!(agreement, Agreement::Differs(_)).then_some(cell))
+                })?;
+                let is_between = |(extent, other): &(Extent, Writer)| {
+                    other != newest
+                        && other.number > promised.number
+                        && extent.overlap(piece).is_some()
+                };
+                let has_third = !suspects.is_empty() && self.upper.unflushed.iter().any(is_between);
+                for suspect in suspects {
+                    self.compare(suspect, newest, durable, |cell, agreement| match agreement {
+                        Agreement::Differs(_) if has_third => {
+                            tally.count(cell, &Agreement::Unknown)
+                        }
+                        Agreement::Differs(_) => tally.add(Mismatch {
+                            cell,
+                            differing: None,
+                            upper: Some(promised.clone()),
+                            lower: None,
+                            at,
+                        }),
+                        _ => tally.count(cell, &agreement),
                     })?;
                 }
             }
@@ -257,7 +310,8 @@ impl Judge {
             (!is_whole).then(|| "a log is cut off, so only what was promised to be durable is judged, and the lower log may lack its last writes".to_owned()),
             (!self.tells_durability).then(|| "a log could record no flushes, so durability is not judged".to_owned()),
             (unlisted_bytes > 0).then(|| format!("{unlisted_bytes} more bytes differ, and are in no finding")),
-            explain::common_shift(&findings),
+            (self.lower.race_count > self.upper.race_count).then(|| "lower writes raced, and are taken to have landed in start order; lint lists them".to_owned()),
+explain::common_shift(&findings),
         ];
         let doubts = sources.iter().flat_map(|source| source.doubts()).cloned().collect();
         Ok(Diff {

@@ -27,10 +27,13 @@ pub(super) struct Side {
     pub(super) durability: Durability,
     /// Every write and write-zeroes.
     pub(super) writes: Vec<Writer>,
-    /// For a lower disk: the last change that is durable, and what reads found before any change.
+    /// The last change that is durable, or that has left the bytes undefined. Of an upper disk, only the news.
     pub(super) durable_image: RangeMap<Writer>,
+    /// How many changes met another in flight.
+    pub(super) race_count: u64,
+    /// For a lower disk, what reads found before any change.
     pub(super) first_image: RangeMap<Writer>,
-    unflushed: Vec<(Extent, Writer)>,
+    pub(super) unflushed: Vec<(Extent, Writer)>,
     open: Pairing<Open>,
     open_ranges: OpenRanges,
 }
@@ -100,16 +103,12 @@ impl Side {
             );
             self.image.insert(extent, writer.clone());
             changed.insert(extent, ());
-            if self.is_upper {
-                self.open_ranges
-                    .overlapping(extent)
-                    .for_each(|(_, raced)| self.image.insert(raced, undefined(&writer)));
-            }
+            let races = Vec::from_iter(self.open_ranges.overlapping(extent).map(|race| race.1));
+            self.race_count += u64::from(!races.is_empty());
+            let undefined = if let Kept::Anything = writer.kept { vec![extent] } else { races };
+            undefined.into_iter().for_each(|run| self.undefine(run, &writer));
         }
-        extents
-            .iter()
-            .filter(|_| self.is_upper)
-            .for_each(|&extent| self.open_ranges.insert(start.id, extent));
+        extents.iter().for_each(|&extent| self.open_ranges.insert(start.id, extent));
         self.open.start(start.id, Open { writer, extents, replaced }).map(drop)
     }
 
@@ -141,9 +140,10 @@ impl Side {
             self.open_ranges.remove(complete.id, extent);
             let moved = outcome.moved(extent).unwrap_or(Extent::new(extent.offset_bytes, 0));
             let rest = Extent::between(moved.end_bytes(), extent.end_bytes());
-            if !self.is_upper {
-                self.settle(moved, writer.clone());
+            if let Kept::Anything = writer.kept {
+                self.make_durable(moved, &writer);
             }
+            self.settle(moved, writer.clone());
             for run in Vec::from_iter(
                 self.image.overlapping(rest).filter(|run| *run.1 == writer).map(|run| run.0),
             ) {
@@ -155,19 +155,34 @@ impl Side {
                         .into_iter()
                         .for_each(|part| self.image.insert(part, by.clone()))
                 });
-                self.is_upper.then(|| self.image.insert(run, undefined(&writer)));
             }
+            self.undefine(rest, &writer);
         }
         Ok(())
     }
 
     fn settle(&mut self, extent: Extent, writer: Writer) {
         match self.durability.settle(writer.promise.get()) {
-            Promise::Kept => self.durable_image.update(extent, |_, old| {
-                Some(old.filter(|old| old.number > writer.number).unwrap_or(&writer).clone())
-            }),
+            Promise::Kept => self.make_durable(extent, &writer),
             Promise::AfterFlush(_) => self.unflushed.push((extent, writer)),
             Promise::Never => {}
+        }
+    }
+
+    fn make_durable(&mut self, extent: Extent, writer: &Writer) {
+        self.durable_image.update(extent, |_, old| {
+            Some(old.filter(|old| old.number >= writer.number).unwrap_or(writer).clone())
+        });
+    }
+
+    /// An upper disk promises nothing of these bytes. A lower one is taken at its word.
+    fn undefine(&mut self, extent: Extent, by: &Writer) {
+        if self.is_upper {
+            let anything = Writer::new(by.id, by.number, by.extent, Kept::Anything);
+            self.image.update(extent, |_, old| {
+                Some(old.filter(|old| old.number > by.number).unwrap_or(&anything).clone())
+            });
+            self.make_durable(extent, &anything);
         }
     }
 
@@ -186,8 +201,4 @@ impl Side {
         }
         Ok(())
     }
-}
-
-fn undefined(writer: &Writer) -> Writer {
-    Writer::new(writer.id, writer.number, writer.extent, Kept::Anything)
 }

@@ -76,7 +76,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let found = found?;
     console::warn_all(&found.warnings);
     console::answer(arguments.json, &to_json(&found), |out| print(out, arguments, &found))?;
-    Ok(console::finding_if(found.last_good.is_some() && found.first_bad.is_some()))
+    let is_found = found.last_good.is_some() && found.first_bad.is_some();
+    if !is_found && found.skipped_points > 0 {
+        return Err(iolog::Error::invalid(
+            "the checker could not tell whether there is anything to find",
+        ));
+    }
+    Ok(console::finding_if(is_found))
 }
 
 fn to_json(found: &Bisection) -> Value {

@@ -92,6 +92,9 @@ impl Baseline {
     }
 
     fn reach(&self, log: &mut impl Source) -> Result<Option<Reach>> {
+        if log.header().cut {
+            return Ok(None);
+        }
         log.skip_payloads();
         let (mut size, mut open, mut is_size_sure) =
             (SizeTracker::new(log.header()), Pairing::new(), true);

@@ -112,7 +112,7 @@ fn it_says_when_there_is_nothing_to_find_or_only_a_range() {
     bisect("", "false")
         .status(0)
         .says("after 1 check: the checker fails at the first point already");
-    bisect("", "exit 125").status(0).says("cannot tell");
+    bisect("", "exit 125").status(2).says("cannot tell");
     bisect("", "test $n != 4 || exit 125; test $n -lt 5")
         .status(1)
         .says("could not tell at 1 point")

@@ -326,3 +326,33 @@ fn failures_races_and_stale_data_are_told_apart() {
         scratch.run(&format!("iolog diff {words}")).status(2).says(cause);
     }
 }
+
+#[test]
+fn a_write_that_is_overwritten_during_its_flush_must_be_durable_all_the_same() {
+    let scratch = scratch();
+    let write =
+        |id, device, data| format!(r#"start {id} write device="{device}" offset=0 data="{data}";"#);
+    let flush = |id, device| format!(r#"start {id} flush device="{device}";"#);
+    let below = |id, data| {
+        format!("{} complete {id}; {} complete 1{id};", write(id, "l", data), flush(10 + id, "l"))
+    };
+    for (in_time, kinds) in [
+        (String::new(), json!(["not-durable"])),
+        (below(4, "YQ=="), json!([])),
+        (below(4, "Yg=="), json!([])),
+    ] {
+        let (first, second) =
+            (write(1, "u", "YQ==") + "complete 1;" + &flush(2, "u"), write(3, "u", "Yg=="));
+        let events =
+            format!("{first} {second} {in_time} complete 2; {} complete 3", below(5, "Yg=="));
+        scratch.write("log", jsonl(&format!(r#"device name="u"; device name="l"; {events}"#)));
+        let diff = scratch.run("iolog diff log --between u,l --json").json();
+        assert_eq!(
+            Value::from_iter(
+                diff["findings"].as_array().unwrap().iter().map(|found| found["kind"].clone())
+            ),
+            kinds,
+            "{in_time}"
+        );
+    }
+}

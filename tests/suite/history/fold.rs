@@ -213,3 +213,21 @@ fn several_disks_resizes_and_late_failures_are_folded_as_a_replay_applies_them()
         );
     }
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_traced_program_is_not_blamed_for_what_was_folded_and_a_restart_is_warned_of() {
+    let scratch = with_disk();
+    let record = "iolog record disk.raw -o log --trace --rotate 16k --keep 2 --save-base base.raw --force -- \
+        dd if=/dev/urandom of=disk.raw bs=4k count=50 conv=notrunc";
+    scratch.ok(record);
+    assert!(
+        disk_at(&scratch.path("log"), Some(&scratch.path("base.raw")), Point::End).unwrap()
+            == scratch.read("disk.raw")
+    );
+    scratch.ok(record).says("segments of an earlier run");
+    assert!(
+        disk_at(&scratch.path("log"), Some(&scratch.path("base.raw")), Point::End).unwrap()
+            == scratch.read("disk.raw")
+    );
+}

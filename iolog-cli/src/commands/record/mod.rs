@@ -71,6 +71,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         && bases.iter().any(Option::is_some)
         && (log.is_file() || !log.exists())
     {
+        if matches!(iolog::Segments::open(log), Ok(Some(_))) {
+            let text = "segments of an earlier run are there, and until they have been let go no base fits the log; to rewind each run, give each a log of its own";
+            console::tell("warning", text);
+        }
         match bases.iter().cloned().collect::<Option<Vec<_>>>() {
             Some(all) => {
                 builder = names
@@ -86,7 +90,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     // Neither a ring nor a pipe can be read back whole.
     if arguments.is_traced() && arguments.mode != Mode::Ring && (log.is_file() || !log.exists()) {
-        recorder = recorder.audit(audit(&given, &images, log)?);
+        recorder =
+            recorder.audit(audit(&given, &images, log, bases.iter().flatten().cloned().collect())?);
     }
     let logger = builder.create(log)?;
     // Only now, since opening a named pipe can wait, and Ctrl-C must end that.
@@ -121,6 +126,7 @@ fn audit(
     given: &[NamedPath],
     images: &[Arc<Image>],
     log: &Path,
+    bases: Vec<PathBuf>,
 ) -> Result<impl FnOnce() -> Result<Option<String>> + use<>> {
     let note = |(given, image): (&NamedPath, &Arc<Image>)| {
         Ok((given.clone(), Baseline::of(&**image).map_err(|error| error.at(given.1.display()))?))
@@ -128,6 +134,7 @@ fn audit(
     let (baselines, log) =
         (given.iter().zip(images).map(note).collect::<Result<Vec<_>>>()?, log.to_owned());
     Ok(move || {
+        let _locks = Vec::from_iter(bases.iter().flat_map(|base| crate::bases::hold_still(base)));
         for ((name, path), baseline) in baselines {
             // Opened anew, to learn its size. If it has gone, the tracer has said so.
             let Ok(image) = FileDisk::options().read_only(true).open(path) else { continue };
