@@ -96,10 +96,12 @@ pub(super) fn findings(judge: &Judge, mismatches: &[Mismatch]) -> Result<Vec<Dif
             .and_then(|writer| explained.get(&(is_upper, writer.number)))
             .is_some_and(|runs| runs.overlapping(extent).next().is_some())
     };
-    let mut at_risk = HashSet::new();
+    let place = |fault: &Fault<'_>| (fault.upper.map(|upper| upper.number), fault.extent);
+    let mut at_risk: HashSet<_> =
+        faults.iter().filter(|fault| fault.kind == Kind::Missing).map(place).collect();
     faults.retain(|fault| match fault.kind {
         // Once for each write, however many flushes fail it.
-        Kind::NotDurable => at_risk.insert((fault.upper.map(|upper| upper.number), fault.extent)),
+        Kind::NotDurable => at_risk.insert(place(fault)),
         kind => {
             !is_explained(false, fault.lower, fault.extent)
                 && (kind == Kind::Extra || !is_explained(true, fault.upper, fault.extent))

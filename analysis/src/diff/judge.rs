@@ -147,7 +147,7 @@ impl Judge {
                 }
             }
         }
-        self.upper.durable_image.remove(within);
+
         self.tally = tally;
         Ok(())
     }

@@ -27,7 +27,7 @@ pub(super) struct Side {
     pub(super) durability: Durability,
     /// Every write and write-zeroes.
     pub(super) writes: Vec<Writer>,
-    /// The last change that is durable, or that has left the bytes undefined. Of an upper disk, only the news.
+    /// The last change that is durable, or that has left the bytes undefined.
     pub(super) durable_image: RangeMap<Writer>,
     /// How many changes met another in flight.
     pub(super) race_count: u64,

@@ -356,3 +356,52 @@ fn a_write_that_is_overwritten_during_its_flush_must_be_durable_all_the_same() {
         );
     }
 }
+
+#[test]
+fn a_layer_that_passes_everything_on_gives_no_findings_however_requests_interleave() {
+    for seed in 0..300 {
+        let (out, mut rng) = (crate::support::SharedBytes::default(), rng(seed));
+        let logger = Logger::builder()
+            .mode(iolog::Mode::Memory)
+            .write_payload(Payload::Data)
+            .writer(out.clone())
+            .unwrap();
+        let disks = ["upper", "lower"].map(|name| logger.device(name).unwrap());
+        // Each is started above and below, and then completed below and above.
+        let (mut running, mut left) = (Vec::new(), 60_u8);
+        while left > 0 || !running.is_empty() {
+            if left > 0 && running.len() < 4 {
+                let extent =
+                    [Extent::new(rng.random_range(0..16) * 256, rng.random_range(1..6) * 256)];
+                let status = if rng.random_ratio(1, 20) { Err(iolog::Errno::EIO) } else { Ok(()) };
+                running.push((rng.random_range(0..10), extent, left, status, Vec::new(), 0));
+                left -= 1;
+            }
+            let place = rng.random_range(0..running.len());
+            let (kind, extent, byte, status, tokens, steps) = &mut running[place];
+            let data = vec![*byte; extent[0].length_bytes as usize];
+            let request = match kind {
+                0..3 => iolog::Request::flush(),
+                3 => iolog::Request::discard(extent),
+                _ => iolog::Request::write(extent[0].offset_bytes, &data)
+                    .flags(Flags::NONE.with_fua(*kind == 4)),
+            };
+            match *steps {
+                0 | 1 => tokens.push(disks[*steps].start(request)),
+                _ => {
+                    logger.complete(tokens.pop().unwrap(), if *kind < 3 { Ok(()) } else { *status })
+                }
+            }
+            *steps += 1;
+            running.retain(|request| request.5 < 4);
+        }
+        logger.close().unwrap();
+        let diff = iolog_analysis::Diff::of_devices(
+            &mut iolog::Reader::new(&out.bytes()[..]).unwrap(),
+            ["upper", "lower"],
+            0,
+        )
+        .unwrap();
+        assert!(diff.findings.is_empty() && diff.judged_bytes > 0, "seed {seed}: {diff:?}");
+    }
+}
