@@ -159,7 +159,7 @@ fn a_terminal_shows_the_counts_while_it_records() {
         return;
     }
     let scratch = scratch();
-    scratch.write("run.sh", "stty cols 100; $IOLOG record disk.raw --size 1M -o log -- qemu-io -f raw {} -c 'write 0 64k' -c 'sleep 1500'");
+    scratch.write("run.sh", "stty cols 100; TERM=xterm $IOLOG record disk.raw --size 1M -o log -- qemu-io -f raw {} -c 'write 0 64k' -c 'sleep 1500'");
     scratch.ok("script -qec 'sh run.sh' /dev/null").says("64 KiB written; log ").says("0 dropped");
 }
 
