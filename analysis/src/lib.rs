@@ -21,6 +21,7 @@
 //! ```
 
 mod actions;
+mod aside;
 mod blame;
 mod bytes;
 mod calls;

@@ -11,17 +11,10 @@ pub(crate) fn walk(
     mut window: Window,
     mut visit: impl FnMut(&Event<'_>, bool) -> Result<()>,
 ) -> Result<()> {
-    while !window.is_closed() {
-        // Borrowed where it lies, because moving an event costs as much as counting it.
-        match &source.next_event() {
-            Ok(Some(event)) => match window.place(event)? {
-                Place::After => break,
-                place => visit(event, place == Place::Inside)?,
-            },
-            Ok(None) => break,
-            Err(error) => return Err(error.clone()),
-        }
-    }
+    iolog_support::try_visit(source, |event| match window.place(event)? {
+        Place::After => Ok(false),
+        place => visit(event, place == Place::Inside).map(|()| !window.is_closed()),
+    })?;
     window.finish()?;
     source.stop_early()
 }

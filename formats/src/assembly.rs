@@ -44,6 +44,13 @@ pub(crate) enum Decoded {
     Device(Box<Device>),
 }
 
+impl Decoded {
+    #[inline]
+    fn is_settled(&self) -> bool {
+        !matches!(self, Self::Undecided(..) | Self::Reserved)
+    }
+}
+
 /// The status that an errno stands for, where 0 is success.
 #[inline]
 pub(crate) fn status(errno: u32) -> Result<(), Errno> {
@@ -82,8 +89,18 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    pub(crate) fn with_room(count: usize) -> Self {
-        Self { items: VecDeque::with_capacity(count), ..Self::default() }
+    /// Takes the warnings, and the items before the first that is not settled.
+    pub(crate) fn take_settled(&mut self) -> Self {
+        let count = self.items.iter().take_while(|item| item.1.is_settled()).count();
+        let mut rest = VecDeque::with_capacity(self.items.len() * 9 / 8);
+        rest.extend(self.items.drain(count..));
+        self.taken += count as u64;
+        Self {
+            items: std::mem::replace(&mut self.items, rest),
+            warnings: std::mem::take(&mut self.warnings),
+            is_untimed: self.is_untimed,
+            ..Self::default()
+        }
     }
 
     #[inline(always)]
@@ -218,9 +235,7 @@ impl<D: Decoder> Source for Assembly<D> {
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
         let found = &mut self.found;
         let (time_ns, body) = loop {
-            let next = found
-                .items
-                .pop_front_if(|item| !matches!(item.1, Decoded::Undecided(..) | Decoded::Reserved));
+            let next = found.items.pop_front_if(|item| item.1.is_settled());
             let Some((time_ns, item)) = next else {
                 if self.end.is_some() {
                     return Ok(None);

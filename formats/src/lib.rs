@@ -24,6 +24,7 @@
 //! # Ok::<(), iolog::Error>(())
 //! ```
 
+mod ahead;
 mod assembly;
 mod background;
 mod block;

@@ -15,12 +15,20 @@ impl<T> Default for Reorder<T> {
 }
 
 impl<T> Reorder<T> {
-    #[inline]
+    /// The record has one way in, so that it can be built where it will lie.
+    #[inline(always)]
     pub(crate) fn push(&mut self, time: u64, record: T) {
-        if self.0.back().is_none_or(|last| last.0 <= time) {
-            self.0.push_back((time, record));
-        } else {
-            self.0.insert(self.0.partition_point(|other| other.0 <= time), (time, record));
+        let is_late = self.0.back().is_some_and(|last| last.0 > time);
+        self.0.push_back((time, record));
+        if is_late {
+            self.move_back();
+        }
+    }
+
+    #[inline(never)]
+    fn move_back(&mut self) {
+        if let Some(late) = self.0.pop_back() {
+            self.0.insert(self.0.partition_point(|other| other.0 <= late.0), late);
         }
     }
 

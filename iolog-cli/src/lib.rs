@@ -43,7 +43,7 @@ pub fn command() -> clap::Command {
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    match cli.command.run(command()) {
+    match cli.command.run() {
         Ok(status) => status,
         Err(error)
             if error.io_error().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)

@@ -98,16 +98,24 @@ impl Op<'_> {
     }
 
     /// The total length of its extents, saturating.
-    #[inline]
+    #[inline(always)]
     pub fn length_bytes(&self) -> u64 {
-        self.extents().iter().fold(0, |sum, extent| sum.saturating_add(extent.length_bytes))
+        match *self {
+            Self::Discard(ranges) => {
+                ranges.iter().fold(0, |sum, range| sum.saturating_add(range.length_bytes))
+            }
+            _ => self.extents().first().map_or(0, |extent| extent.length_bytes),
+        }
     }
 
     /// Fails if no log can hold it.
     #[inline(always)]
     pub fn validate(&self) -> Result<()> {
-        limits::check_ranges(self.extents().len() as u64)?;
-        self.extents().iter().try_for_each(|extent| extent.validate())
+        let Self::Discard(ranges) = *self else {
+            return self.extents().first().map_or(Ok(()), |extent| extent.validate());
+        };
+        limits::check_ranges(ranges.len() as u64)?;
+        ranges.iter().try_for_each(|range| range.validate())
     }
 }
 

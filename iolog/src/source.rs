@@ -30,6 +30,19 @@ pub trait Source {
     /// The next event, or `None` at the end; then [`end`](Self::end) says which end it was.
     fn next_event(&mut self) -> Result<Option<Event<'_>>>;
 
+    /// Shows `visit` the next events, until it returns `false` or the log ends.
+    ///
+    /// It is faster than a loop over [`next_event`](Self::next_event), since no event is moved.
+    fn visit_events(&mut self, visit: &mut dyn FnMut(&Event<'_>) -> bool) -> Result<()> {
+        loop {
+            match &self.next_event() {
+                Ok(Some(event)) if visit(event) => {}
+                Ok(_) => return Ok(()),
+                Err(error) => return Err(error.clone()),
+            }
+        }
+    }
+
     /// How the log ended, once [`next_event`](Self::next_event) has returned `None`.
     fn end(&self) -> Option<End>;
 
@@ -76,6 +89,10 @@ impl<S: Source + ?Sized> Source for Box<S> {
     #[inline]
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
         (**self).next_event()
+    }
+
+    fn visit_events(&mut self, visit: &mut dyn FnMut(&Event<'_>) -> bool) -> Result<()> {
+        (**self).visit_events(visit)
     }
 
     fn end(&self) -> Option<End> {

@@ -11,9 +11,11 @@ mod histogram;
 pub mod lease;
 mod rng;
 mod spool;
+mod visit;
 #[cfg(target_os = "linux")]
 pub mod worker;
 
 pub use histogram::Histogram;
 pub use rng::StableRng;
 pub use spool::Spool;
+pub use visit::try_visit;

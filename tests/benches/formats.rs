@@ -1,29 +1,25 @@
-//! `iolog stats` on each kind of trace, timed as whole processes, beside btt for blktrace and DuckDB for CSV.
+//! `iolog stats` on each kind of trace, timed as whole processes, beside DuckDB for CSV.
 //!
-//! Name parts to run only those: blktrace, duckdb, text, growth.
+//! Name parts to run only those: duckdb, text, growth.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
 use iolog_tests::figures::{Goal, is_benchmark, is_chosen, medians, report};
-use iolog_tests::growth::{Cost, cost, report_growth, timed};
+use iolog_tests::growth::{Cost, cost, report_growth, timed_ok};
 use iolog_tests::outside::has;
 use iolog_tests::scratch::Scratch;
+use iolog_tests::workloads::{Lines, MSR, write_blktrace, write_text};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 const IOLOG: &str = env!("CARGO_BIN_EXE_iolog-under-test");
 const REQUESTS: u64 = 500_000;
 
-/// Writes a request's lines, given its number, its time in microseconds and its sector.
-type Lines = fn(u64, u64, u64) -> String;
-
 fn seconds(us: u64) -> String {
     format!("{}.{:06}", us / 1_000_000, us % 1_000_000)
 }
 
-const MSR: Lines =
-    |_, us, at| format!("{},hm,0,Write,{},4096,800", 128_166_000_000_000_000 + us * 10, at * 512);
 const TEXTS: [(&str, &str, Lines); 11] = [
     ("msr", "", MSR),
     ("msr with varied latencies", "", |_, us, at| {
@@ -64,36 +60,6 @@ const TEXTS: [(&str, &str, Lines); 11] = [
         )
     }),
 ];
-
-fn write_text(scratch: &Scratch, header: &str, lines: Lines, requests: u64) {
-    let mut out = BufWriter::new(File::create(scratch.path("text")).unwrap());
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    out.write_all(header.as_bytes()).unwrap();
-    for number in 0..requests {
-        writeln!(out, "{}", lines(number, number * 10, rng.random_range(0..1 << 27) * 8)).unwrap();
-    }
-    out.flush().unwrap();
-}
-
-/// Makes `text` and `trace`, its blktrace, with eight requests in flight.
-fn write_blktrace(scratch: &Scratch, requests: u64) {
-    write_text(scratch, "", MSR, requests);
-    scratch.ok("iolog convert text trace --to blktrace --force");
-}
-
-fn wall_seconds(scratch: &Scratch, line: &str) -> f64 {
-    let (seconds, run) = timed(scratch, line);
-    run.status(0);
-    seconds
-}
-
-fn blktrace(scratch: &Scratch) {
-    write_blktrace(scratch, REQUESTS);
-    let [ours, theirs] =
-        medians(|| ["iolog stats trace", "btt -i trace"].map(|line| wall_seconds(scratch, line)));
-    let detail = format!("iolog {ours:.3} s, btt {theirs:.3} s");
-    report("blktrace, times as fast as btt", theirs / ours, Goal::AtLeast(4.0), &detail);
-}
 
 /// A CSV file of 1 GiB: reads and writes of five sizes, at random over 512 GiB.
 fn write_large_csv(scratch: &Scratch, has_latencies: bool) {
@@ -149,7 +115,7 @@ fn text(scratch: &Scratch) {
         let stats = scratch.ok("iolog stats text --json").json();
         assert_eq!(stats["requests"]["write"]["count"], REQUESTS);
         let megabytes = scratch.path("text").metadata().unwrap().len() as f64 / 1e6;
-        let [elapsed] = medians(|| [wall_seconds(scratch, "iolog stats text")]);
+        let [elapsed] = medians(|| [timed_ok(scratch, "iolog stats text").0]);
         let detail = format!("{megabytes:.0} MB in {elapsed:.3} s");
         report(&format!("{name}, MB/s"), megabytes / elapsed, Goal::AtLeast(200.0), &detail);
     }
@@ -182,9 +148,6 @@ fn main() {
         return;
     }
     let scratch = Scratch::new(std::env::temp_dir(), IOLOG);
-    if is_chosen("blktrace") && has(&["btt"]) {
-        blktrace(&scratch);
-    }
     if is_chosen("duckdb") && has(&["duckdb", "time"]) {
         duckdb(&scratch);
     }

@@ -53,7 +53,7 @@ fn offset_bytes(number: u64) -> u64 {
     (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) * BLOCK_BYTES as u64
 }
 
-fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 9]> {
+fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 7]> {
     let folder = tempfile::tempdir().unwrap();
     let (path, block) = (folder.path().join("log"), vec![0xa5; BLOCK_BYTES]);
     let request = |logger: &mut Logger, number| {
@@ -71,12 +71,6 @@ fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 9]> {
         logger.set_enabled(false);
         logger
     };
-    let new_file =
-        || Synced(std::fs::remove_file(&path).and_then(|()| File::create(&path)).unwrap());
-    // As long as the two frames of a direct-mode request.
-    let two_writes = |Synced(file): &mut Synced, _| {
-        [70, 64].into_iter().for_each(|length| file.write_all(&block[..length]).unwrap())
-    };
     let copy_and_crc = |copy: &mut Vec<u8>, _| {
         copy.copy_from_slice(black_box(&block));
         black_box(crc32fast::hash(copy));
@@ -91,8 +85,6 @@ fn round(criterion: &mut Criterion, round: usize) -> Option<[f64; 9]> {
             request,
         ),
         measure(criterion, &name("switched off"), switched_off, request),
-        measure(criterion, &name("two writes"), new_file, two_writes),
-        measure(criterion, &name("direct"), || to_file(Mode::Direct, Payload::None), request),
         measure(criterion, &name("copy and crc"), || block.clone(), copy_and_crc),
         measure(criterion, &name("no payload, to a sink"), || to_sink(Payload::None), request),
         measure(criterion, &name("payload, to a sink"), || to_sink(Payload::Data), request),
@@ -234,19 +226,10 @@ fn main() {
     else {
         return;
     };
-    let [
-        clock,
-        background,
-        off,
-        two_writes,
-        direct,
-        copy_and_crc,
-        bare,
-        with_payload,
-        payload_to_file,
-    ] = std::array::from_fn(|index| {
-        median(&rounds.iter().map(|round| round[index]).collect::<Vec<_>>())
-    });
+    let [clock, background, off, copy_and_crc, bare, with_payload, payload_to_file] =
+        std::array::from_fn(|index| {
+            median(&rounds.iter().map(|round| round[index]).collect::<Vec<_>>())
+        });
     let ratio = |name, ours_ns: f64, peer_ns: f64, most| {
         report(
             name,
@@ -257,7 +240,6 @@ fn main() {
     };
     ratio("start and complete in background mode, in clock readings", background, clock, 4.0);
     println!("       switched off, they take {off:.1} ns");
-    ratio("direct mode, in pairs of bare writes", direct, two_writes, 1.3);
     ratio(
         "what a 4 KiB payload adds, in copies with a CRC",
         with_payload - bare,

@@ -22,12 +22,19 @@ pub enum Goal {
     AtLeast(f64),
 }
 
+impl Goal {
+    /// Whether `figure` reaches it, and its words.
+    pub fn judge(self, figure: f64) -> (bool, String) {
+        match self {
+            Self::AtMost(most) => (figure <= most, format!("at most {most}")),
+            Self::AtLeast(least) => (figure >= least, format!("at least {least}")),
+        }
+    }
+}
+
 /// Prints a figure, what it came from, and whether it reaches its goal.
 pub fn report(name: &str, figure: f64, goal: Goal, detail: &str) {
-    let (is_met, goal) = match goal {
-        Goal::AtMost(most) => (figure <= most, format!("at most {most}")),
-        Goal::AtLeast(least) => (figure >= least, format!("at least {least}")),
-    };
+    let (is_met, goal) = goal.judge(figure);
     println!("{} {name}: {figure:.3} ({goal}); {detail}", if is_met { "met   " } else { "MISSED" });
 }
 

@@ -7,7 +7,7 @@ use crate::figures::{Goal, report};
 use crate::scratch::{Finished, Scratch};
 
 /// Each size is run once, and single runs differ by a third.
-const MAX_SLOWDOWN: f64 = 1.5;
+pub const MAX_SLOWDOWN: f64 = 1.5;
 const SIZE_FLAG: &str = "--size=";
 
 /// What one run took.
@@ -27,11 +27,17 @@ pub fn timed(scratch: &Scratch, line: &str) -> (f64, Finished) {
     (began.elapsed().as_secs_f64(), running.wait())
 }
 
+/// The same for one that must succeed.
+#[track_caller]
+pub fn timed_ok(scratch: &Scratch, line: &str) -> (f64, Finished) {
+    let (seconds, run) = timed(scratch, line);
+    (seconds, run.status(0))
+}
+
 /// Runs a command line under GNU time.
 pub fn cost(scratch: &Scratch, line: &str) -> (Cost, Finished) {
     let (seconds, run) = timed(scratch, &format!("time -q -o peak -f %M {line}"));
-    let peak_kib: f64 = String::from_utf8(scratch.read("peak")).unwrap().trim().parse().unwrap();
-    (Cost { seconds, peak_mib: peak_kib / 1024.0 }, run)
+    (Cost { seconds, peak_mib: scratch.numbers("peak")[0] / 1024.0 }, run)
 }
 
 /// The cost of this very program when it does the work that [`asked_size`] tells it of.

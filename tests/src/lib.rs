@@ -11,3 +11,4 @@ pub mod outside;
 pub mod planted;
 pub mod scratch;
 pub mod steady;
+pub mod workloads;

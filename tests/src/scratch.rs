@@ -59,6 +59,12 @@ impl Scratch {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// The numbers in a file, such as GNU time writes.
+    pub fn numbers(&self, name: &str) -> Vec<f64> {
+        let text = String::from_utf8(self.read(name)).unwrap();
+        text.split_whitespace().map(|word| word.parse().unwrap()).collect()
+    }
+
     /// The first job in a report that fio has written as JSON. Its engine may print a line of its own first.
     pub fn fio_job(&self, name: &str) -> Value {
         let report = String::from_utf8(self.read(name)).unwrap();

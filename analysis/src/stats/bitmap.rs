@@ -110,15 +110,16 @@ impl Bitmap {
 
     /// The bytes that this covers, that `other` covers, and that both do. Their blocks must be alike.
     pub(super) fn sizes_bytes(&self, other: &Self) -> [u64; 3] {
-        let count = |bitmap: &Self, mask: &dyn Fn(u64) -> u64| {
-            let blocks =
-                bitmap.words().map(|(first, word)| u64::from((word & mask(first)).count_ones()));
-            blocks.sum::<u64>() << bitmap.shift
+        let shared_blocks = |(ours, theirs): (&Page, &Page)| {
+            ours.iter()
+                .zip(theirs)
+                .map(|(ours, theirs)| u64::from((ours & theirs).count_ones()))
+                .sum::<u64>()
         };
-        [
-            count(self, &|_| u64::MAX),
-            count(other, &|_| u64::MAX),
-            count(self, &|first| other.word(first)),
-        ]
+        [(self, self), (other, other), (self, other)].map(|(first, second)| {
+            let pairs = first.pages.iter().zip(&second.pages);
+            let pairs = pairs.filter_map(|(ours, theirs)| ours.as_deref().zip(theirs.as_deref()));
+            pairs.map(shared_blocks).sum::<u64>() << self.shift
+        })
     }
 }

@@ -4,6 +4,7 @@ mod bitmap;
 mod coverage;
 mod distribution;
 mod groups;
+mod open;
 mod runs;
 mod tally;
 
@@ -11,8 +12,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use iolog::state::{Outcome, PerDevice};
 use iolog::{
-    Body, Complete, Errno, Error, Event, Header, Op, OpKind, Ordering, Pairing, Result, Source,
-    Start, Window,
+    Body, Complete, Errno, Error, Event, Header, Op, OpKind, Ordering, Result, Source, Start,
+    Window,
 };
 use iolog_support::Histogram;
 use serde::Serialize;
@@ -22,10 +23,11 @@ use self::coverage::Coverage;
 pub use self::distribution::{Bucket, Distribution};
 use self::groups::Groups;
 pub use self::groups::{Group, GroupBy};
+use self::open::OpenRequests;
 pub use self::tally::{Operation, Operations};
 use self::tally::{Span, Tally};
+use crate::aside::walk_aside;
 use crate::request::{Attribution, Request};
-use crate::walk::walk;
 
 const SLOWEST_KEPT: usize = 10;
 
@@ -105,7 +107,7 @@ impl Stats {
             _ => {}
         }
         let mut counter = Counter::new(source.header(), by);
-        walk(source, window, |event, inside| counter.observe(event, inside))?;
+        walk_aside(source, window, |event, inside| counter.observe(event, inside))?;
         counter.finish()
     }
 }
@@ -121,8 +123,8 @@ struct Disk {
 pub(crate) struct Counter {
     ordering: Ordering,
     attribution: Attribution,
-    /// Each request that started inside the window, with its group.
-    open: Pairing<(Request, usize)>,
+    /// Those that started inside the window.
+    open: OpenRequests,
     tally: Tally,
     groups: Option<Groups>,
     span: Span,
@@ -173,8 +175,11 @@ impl Counter {
                 (self.depth, self.last_gap_event) = (0, event.number);
                 self.disks.gap(|disk| disk.last_flush_ns = None);
             }
-            Body::Name(request) if inside => self.name(event, request),
             _ => {
+                self.open.attribute_all(&self.attribution)?;
+                if let (Body::Name(request), true) = (&event.body, inside) {
+                    self.name(event, request);
+                }
                 self.disks.observe(event);
                 self.attribution.observe(event)
             }
@@ -205,7 +210,6 @@ impl Counter {
             *tally.name_ops.entry(name).or_default() += 1;
             span.add(event.time_ns);
         }
-        self.attribution.observe(event);
     }
 
     #[inline]
@@ -227,50 +231,47 @@ impl Counter {
             }
             _ => {}
         }
-        if self.ordering == Ordering::StartsOnly && self.groups.is_none() {
-            return Ok(());
-        }
-        let request = self.attribution.request(event, start);
-        let group = self.groups.as_mut().map_or(0, |groups| {
-            let index = groups.index_of(&request, start.flags.device);
-            let (_, tally, span) = &mut groups.all[index];
-            tally.start(start);
-            span.add(event.time_ns);
-            index
-        });
         if self.ordering == Ordering::Paired {
             self.depths.add(self.depth);
         }
-        if self.ordering != Ordering::StartsOnly {
-            self.open.start(start.id, (request, group))?;
+        match (&mut self.groups, self.ordering != Ordering::StartsOnly) {
+            (None, false) => Ok(()),
+            (None, true) => self.open.start(event, start, &self.attribution),
+            (Some(groups), completes) => {
+                let request = self.attribution.request(event, start);
+                let index = groups.index_of(&request, start.flags.device);
+                let (_, tally, span) = &mut groups.all[index];
+                tally.start(start);
+                span.add(event.time_ns);
+                if completes { self.open.start_in_group(request, index) } else { Ok(()) }
+            }
         }
-        Ok(())
     }
 
     #[inline]
     fn complete(&mut self, event: &Event<'_>, complete: &Complete<'_>) {
         let Some(started) = &complete.start else { return };
         self.depth = self.depth.saturating_sub((started.number >= self.last_gap_event).into());
-        let Some((request, group)) = self.open.complete(complete.id) else { return };
-        if Outcome::of(complete) == Outcome::Unfinished {
+        let latency_ns = event.duration_ns().filter(|_| self.ordering == Ordering::Paired);
+        let is_slow = latency_ns > self.slowest.get(SLOWEST_KEPT - 1).map(|last| last.latency_ns);
+        let open = self.open.complete(complete.id, is_slow, &self.attribution);
+        let Some((group, slow)) = open.filter(|_| Outcome::of(complete) != Outcome::Unfinished)
+        else {
             return;
-        }
+        };
         self.completed += 1;
         if let Err(errno) = complete.status {
             *self.errors.entry(errno).or_default() += 1;
         }
-        let latency_ns = event.duration_ns().filter(|_| self.ordering == Ordering::Paired);
-        self.tally.complete(request.op, complete.status.is_err(), latency_ns);
+        self.tally.complete(started.op, complete.status.is_err(), latency_ns);
         if let Some(groups) = &mut self.groups {
             let (_, tally, span) = &mut groups.all[group];
-            tally.complete(request.op, complete.status.is_err(), latency_ns);
+            tally.complete(started.op, complete.status.is_err(), latency_ns);
             span.add(event.time_ns);
         }
-        if let Some(latency_ns) = latency_ns
-            && self.slowest.get(SLOWEST_KEPT - 1).is_none_or(|last| latency_ns > last.latency_ns)
-        {
+        if let Some((request, latency_ns)) = slow.zip(latency_ns) {
             let place = self.slowest.partition_point(|slow| slow.latency_ns >= latency_ns);
-            self.slowest.insert(place, Slow { request, latency_ns });
+            self.slowest.insert(place, Slow { request: *request, latency_ns });
             self.slowest.truncate(SLOWEST_KEPT);
         }
     }

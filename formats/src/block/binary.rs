@@ -141,7 +141,7 @@ fn kind_of(action: u64) -> Option<OpKind> {
 }
 
 impl Records for Parser {
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Result<Option<Record>> {
         while let Some(frame) = Frame::peek(&mut self.bytes)? {
             let Frame { action, is_big_endian, time_ns, .. } = frame;

@@ -7,7 +7,7 @@ use iolog::{Device, End, Error, Header, Ordering, Result, Source};
 use super::pairer::Pairer;
 use super::selection::Selection;
 use super::{Ending, Level, Record, Records, Step, device_name, leading_device};
-use crate::assembly::{Assembly, Decoded, Decoder, Found};
+use crate::assembly::{Decoded, Decoder, Found};
 use crate::{Hint, TraceOptions};
 
 pub(crate) const LEVEL_KEY: &str = "iolog.level";
@@ -67,16 +67,16 @@ pub(crate) fn open<R: Records + Send + 'static>(
     }
     importer.is_paired = is_paired;
     importer.add_pairers(&mut found);
-    Ok(Assembly::boxed(importer, header, found))
+    let is_long_file = ending != Ending::Pipe && importer.ahead.len() == LOOK_AHEAD;
+    crate::ahead::assemble(importer, header, found, is_long_file)
 }
 
 impl<R: Records> Importer<R> {
     /// For the devices that have none yet. A trace without requests still gets one.
     #[cold]
     fn choose_levels(&mut self, found: &mut Found) -> Result<()> {
-        while self.ahead.len() < LOOK_AHEAD
-            && let Some(record) = self.selection.next()?
-        {
+        let mut record = Record::default();
+        while self.ahead.len() < LOOK_AHEAD && self.selection.next(&mut record)? {
             self.ahead.push_back(record);
         }
         let devices = &self.selection.devices;
@@ -155,11 +155,9 @@ impl<R: Records> Importer<R> {
 impl<R: Records> Decoder for Importer<R> {
     #[inline]
     fn step(&mut self, found: &mut Found) -> Result<Option<End>> {
-        let record = match self.ahead.pop_front() {
-            None => self.selection.next()?,
-            record => record,
-        };
-        if let Some(record) = record {
+        let mut record = Record::default();
+        let is_waiting = self.ahead.pop_front().map(|next| record = next).is_some();
+        if is_waiting || self.selection.next(&mut record)? {
             return self.take(&record, found).map(|()| None);
         }
         let end = self.selection.ordered.records.finish(found)?;

@@ -13,6 +13,7 @@ pub(crate) mod notices;
 mod order;
 mod pairer;
 pub(crate) mod parts;
+mod pieces;
 mod record;
 mod selection;
 mod spool;

@@ -117,25 +117,34 @@ impl<R: Records> Ordered<R> {
         Ok(Self { records, spool, ended, window: Reorder::default(), latest: 0, is_pipe })
     }
 
-    #[inline]
-    pub(super) fn next(&mut self) -> Result<Option<Record>> {
+    /// Makes `record` the next one, which costs less than to return it. `false` at the end.
+    #[inline(always)]
+    pub(super) fn next(&mut self, record: &mut Record) -> Result<bool> {
         while !self.window.is_full() {
-            let record = match self.spool.next()? {
-                None if self.ended.is_none() => self.records.next()?,
-                record => record,
-            };
-            let Some(record) = record else {
-                self.ended.get_or_insert(Ok(())).clone()?;
+            if !self.spool.is_empty() {
+                self.unspool()?;
+            } else if let Some(ended) = &self.ended {
+                ended.clone()?;
                 break;
-            };
-            self.window.push(record.rank(), record);
+            } else if let Some(next) = self.records.next()? {
+                self.window.push(next.rank(), next);
+            } else {
+                self.ended = Some(Ok(()));
+            }
         }
-        let Some((rank, record)) = self.window.pop() else { return Ok(None) };
+        let Some((rank, next)) = self.window.pop() else { return Ok(false) };
+        *record = next;
         if rank < self.latest && record.step != super::Step::Lost {
             return Err(self.out_of_order(record.time_ns.cast_signed()));
         }
         self.latest = self.latest.max(rank);
-        Ok(Some(record))
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn unspool(&mut self) -> Result<()> {
+        self.spool.next()?.into_iter().for_each(|next| self.window.push(next.rank(), next));
+        Ok(())
     }
 
     #[cold]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use iolog::{Extent, Flags, OpKind, Pairing, Result, limits};
 
+use super::pieces::{Key, Piece, Pieces, slot_of};
 use super::unissued::Unissued;
 use super::{Level, Name, Record, Step, context_of};
 use crate::assembly::{Decoded, Found, Request, status};
@@ -16,14 +17,9 @@ const OVERDUE_FACTOR: u64 = 10;
 const OVERDUE_NS: u64 = 1_000_000_000;
 /// A requeued request can wait this long for a fast device that is busy.
 const REQUEUE_NS: u64 = 50_000_000;
-/// How many open ranges one search looks at.
-const MAX_CANDIDATES: usize = 256;
 const MAX_CPUS: u64 = 1 << 16;
 const MAX_CONTEXTS: usize = 1 << 16;
 const SUBMITTER_SLOTS: usize = 1 << 10;
-
-/// The kind, offset and request of a range that has not completed.
-type Key = (OpKind, u64, u64);
 
 /// The kind and offset of what was queued, and the pid and name of who did.
 type Submitter = (OpKind, u64, Option<u32>, Name);
@@ -34,14 +30,6 @@ struct Open {
     /// Whether the request before it is the flush that it asked for.
     flushes_first: bool,
     fua: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Piece {
-    started_ns: u64,
-    length_bytes: u64,
-    /// Where its start is held, while it may be only another issue of an open request.
-    undecided_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -76,7 +64,7 @@ pub(super) struct Pairer {
     has_requeues: bool,
     last_id_before_gap: u64,
     open: Pairing<Open>,
-    pieces: BTreeMap<Key, Piece>,
+    pieces: Pieces,
     /// Ranges that get a completion only if no other wants it.
     overdue: BTreeMap<Key, Piece>,
     slowest_ns: Option<u64>,
@@ -103,7 +91,7 @@ impl Pairer {
             has_requeues: false,
             last_id_before_gap: 0,
             open: Pairing::new(),
-            pieces: BTreeMap::new(),
+            pieces: Pieces::new(),
             overdue: BTreeMap::new(),
             slowest_ns: None,
             unissued: Unissued::new(is_paired, device),
@@ -175,13 +163,12 @@ impl Pairer {
         self.requeued.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     fn submitter(&mut self, offset_bytes: u64) -> &mut Option<Submitter> {
-        let hash = offset_bytes.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
-        &mut self.submitters[hash as usize % SUBMITTER_SLOTS]
+        &mut self.submitters[slot_of(offset_bytes, SUBMITTER_SLOTS)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_sequence(&mut self, record: &Record, found: &mut Found) -> Result<()> {
         if record.sequence == 0 {
             return Ok(());
@@ -211,19 +198,12 @@ impl Pairer {
         found.push(Some(record.time_ns), Decoded::Gap((lost_events > 0).then_some(lost_events)));
     }
 
-    /// The open ranges that begin at this offset, oldest first.
-    #[inline]
-    fn at(&self, kind: OpKind, offset_bytes: u64) -> impl Iterator<Item = (Key, Piece)> {
-        let from = self.pieces.range((kind, offset_bytes, 0)..).map(|(&key, &piece)| (key, piece));
-        from.take_while(move |(key, _)| (key.0, key.1) == (kind, offset_bytes)).take(MAX_CANDIDATES)
-    }
-
     #[cold]
     fn requeue(&mut self, record: &Record, kind: OpKind) -> Result<()> {
         self.has_requeues = true;
         let offset_bytes = record.extent.offset_bytes;
         // If its first issue came before the capture, the next one is the first that is seen.
-        if !self.is_paired || self.at(kind, offset_bytes).next().is_some() {
+        if !self.is_paired || self.pieces.oldest_at(kind, offset_bytes).is_some() {
             limits::check(self.requeued.len() as u64, limits::OPEN_REQUESTS, "requeued requests")?;
             *self.requeued.entry((kind, offset_bytes)).or_default() += 1;
         }
@@ -262,12 +242,14 @@ impl Pairer {
         let key = (kind, extent.offset_bytes, id);
         let undecided_at = may_be_repeat.then(|| found.next_place());
         self.undecided.extend(undecided_at.map(|place| (place, key)));
-        let item = if may_be_repeat { Decoded::Undecided } else { Decoded::Start };
-        found.push(time_ns, item(id, request));
+        match may_be_repeat {
+            true => found.push(time_ns, Decoded::Undecided(id, request)),
+            false => found.push(time_ns, Decoded::Start(id, request)),
+        }
         if self.is_paired {
             let (left_bytes, flushes_first) = (extent.length_bytes, record.flushes_first);
             self.open.start(id, Open { left_bytes, errno: 0, flushes_first, fua })?;
-            self.pieces.insert(
+            self.pieces.push(
                 key,
                 Piece { started_ns: record.time_ns, length_bytes: left_bytes, undecided_at },
             );
@@ -277,14 +259,15 @@ impl Pairer {
 
     /// Whether this start may be only another issue of an open request. One with the same range that
     /// has probably lost its completion is set aside, so that it does not take this request's.
-    #[inline]
+    #[inline(always)]
     fn may_be_repeat(&mut self, record: &Record, kind: OpKind) -> bool {
         let Extent { offset_bytes, length_bytes } = record.extent;
-        let is_twin = |(_, piece): &(Key, Piece)| {
-            piece.length_bytes == length_bytes && piece.undecided_at.is_none()
-        };
+        let is_twin =
+            |_, piece: Piece| piece.length_bytes == length_bytes && piece.undecided_at.is_none();
         loop {
-            let Some((key, twin)) = self.at(kind, offset_bytes).find(is_twin) else { return false };
+            let Some((key, twin)) = self.pieces.find(kind, offset_bytes, is_twin) else {
+                return false;
+            };
             // A repeat is not queued again.
             let is_queued = kind != OpKind::Flush
                 && self.submitter(offset_bytes).is_some_and(|s| (s.0, s.1) == (kind, offset_bytes));
@@ -302,11 +285,11 @@ impl Pairer {
                 }
                 self.overdue.insert(key, twin);
             }
-            self.pieces.remove(&key);
+            self.pieces.remove(key);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn origin(&mut self, record: &Record, kind: OpKind, found: &mut Found) -> Option<u32> {
         let offset_bytes = record.extent.offset_bytes;
         let queued = self.submitter(offset_bytes).take_if(|s| (s.0, s.1) == (kind, offset_bytes));
@@ -328,16 +311,14 @@ impl Pairer {
     #[cold]
     fn expire(&mut self, place: u64, found: &mut Found) {
         while let Some((at, key)) = self.undecided.pop_front_if(|oldest| oldest.0 < place) {
-            if self.pieces.get(&key).is_none_or(|piece| piece.undecided_at.is_none()) {
-                continue;
-            }
+            let Some(piece) = self.pieces.remove(key) else { continue };
             // While the first is unfinished too, nothing suggests that they are one request.
-            let is_request = self.at(key.0, key.1).next().is_some_and(|first| first.0 < key);
+            let is_request = piece.undecided_at.is_none()
+                || self.pieces.oldest_at(key.0, key.1).is_some_and(|first| first.0 < key);
             found.settle(at, is_request);
             if is_request {
-                self.pieces.entry(key).and_modify(|piece| piece.undecided_at = None);
+                self.pieces.insert(key, Piece { undecided_at: None, ..piece });
             } else {
-                self.pieces.remove(&key);
                 self.open.complete(key.2);
                 self.common.counts.repeats += 1;
             }
@@ -345,31 +326,25 @@ impl Pairer {
     }
 
     /// The open range that a completion of `done` most likely begins in.
-    #[inline]
-    fn find(&self, kind: OpKind, done: Extent) -> Option<(Key, Piece)> {
+    #[inline(always)]
+    fn find(&mut self, kind: OpKind, done: Extent) -> Option<(Key, Piece)> {
         let mut best = None;
-        for (key, piece) in self.at(kind, done.offset_bytes) {
+        let exact = self.pieces.find(kind, done.offset_bytes, |key, piece| {
             let rank = (piece.length_bytes != done.length_bytes, piece.undecided_at.is_some());
-            if rank == (false, false) {
-                return Some((key, piece));
-            }
             // What is not yet issued can still grow by a merge.
             let fits = self.level == Level::Queue
                 || !self.has_issues
                 || piece.length_bytes >= done.length_bytes;
-            if fits && best.is_none_or(|(best, _)| rank < best) {
+            if rank != (false, false) && fits && best.is_none_or(|(best, _)| rank < best) {
                 best = Some((rank, (key, piece)));
             }
+            rank == (false, false)
+        });
+        match exact.or(best.map(|best| best.1)) {
+            // The parts of a split request complete in any order.
+            None if self.level == Level::Queue && !done.is_empty() => self.pieces.near(kind, done),
+            found => found,
         }
-        if best.is_some() || self.level == Level::Device || done.is_empty() {
-            return best.map(|best| best.1);
-        }
-        // The parts of a split request complete in any order.
-        let here = (kind, done.offset_bytes, 0);
-        let before = self.pieces.range((kind, 0, 0)..here).rev().take(MAX_CANDIDATES);
-        let mut near = before.chain(self.pieces.range(here..(kind, done.end_bytes(), 0)).take(1));
-        let found = near.find(|(key, piece)| key.1 + piece.length_bytes > done.offset_bytes);
-        found.map(|(&key, &piece)| (key, piece))
     }
 
     #[inline]
@@ -396,7 +371,7 @@ impl Pairer {
                 .into_iter()
                 .flatten()
                 .map(place)
-                .find_map(|(kind, at)| self.at(kind, at).next());
+                .find_map(|(kind, at)| self.pieces.oldest_at(kind, at));
             open.inspect(|(key, piece)| {
                 (kind, done) = (key.0, Extent::new(key.1, piece.length_bytes))
             });
@@ -406,19 +381,21 @@ impl Pairer {
         let mut is_matched = !record.is_request();
         if !self.overdue.is_empty() && self.find(kind, done).is_none() {
             let here = (kind, done.offset_bytes, 0)..=(kind, done.offset_bytes, u64::MAX);
-            self.pieces.extend(self.overdue.extract_if(here, |_, _| true).next());
+            if let Some((key, piece)) = self.overdue.extract_if(here, |_, _| true).next() {
+                self.pieces.insert(key, piece);
+            }
         }
         while let Some((key, piece)) = self.find(kind, done) {
             is_matched = true;
             self.slowest_ns = self.slowest_ns.max(Some(record.time_ns - piece.started_ns));
-            self.pieces.remove(&key);
+            self.pieces.remove(key);
             piece.undecided_at.inspect(|&place| found.settle(place, true));
             let whole = Extent::new(key.1, piece.length_bytes);
             let part = whole.overlap(done).unwrap_or(whole);
             let before = Extent::between(whole.offset_bytes, part.offset_bytes);
             for rest in [before, Extent::between(part.end_bytes(), whole.end_bytes())] {
                 if !rest.is_empty() {
-                    limits::check(self.pieces.len() as u64, limits::OPEN_REQUESTS, "open ranges")?;
+                    limits::check(self.pieces.rough_count(), limits::OPEN_REQUESTS, "open ranges")?;
                     let piece =
                         Piece { length_bytes: rest.length_bytes, undecided_at: None, ..piece };
                     self.pieces.insert((kind, rest.offset_bytes, key.2), piece);
@@ -435,7 +412,7 @@ impl Pairer {
     }
 
     /// Counts bytes of a request as done, and completes it when all are.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, id: u64, bytes: u64, record: &Record, found: &mut Found) -> Result<()> {
         let Some(mut open) = self.open.complete(id) else { return Ok(()) };
         open.left_bytes -= bytes;

@@ -12,7 +12,7 @@ use crate::devices::Devices;
 
 /// When this many tasks have names, the names are forgotten.
 const MAX_NAMES: usize = 1 << 18;
-/// Each takes some 50 KiB to pair.
+/// Each takes some 60 KiB to pair.
 const MAX_PAIRED_DEVICES: u64 = 1024;
 
 /// A device's events that stand for requests.
@@ -84,18 +84,17 @@ impl<R: Records> Selection<R> {
         self.ordered.records.clock_offset_ns()?.checked_add(first_ns)
     }
 
-    /// The next record, with the id of its device in place of the kernel's number.
-    #[inline]
-    pub(super) fn next(&mut self) -> Result<Option<Record>> {
-        loop {
-            let Some(mut record) = self.ordered.next()? else { return Ok(None) };
+    /// Makes `record` the next one, with the id of its device in place of the kernel's number. `false` at the end.
+    #[inline(always)]
+    pub(super) fn next(&mut self, record: &mut Record) -> Result<bool> {
+        while self.ordered.next(record)? {
             if record.step == Step::Lost {
                 record.time_ns = self.latest_ns;
-                return Ok(Some(record));
+                return Ok(true);
             } else if record.step == Step::Name {
-                self.learn_name(&record);
+                self.learn_name(record);
                 continue;
-            } else if !self.stand_ins.recast(&mut record) {
+            } else if !self.stand_ins.recast(record) {
                 continue;
             } else if record.step.is_start() && !self.names.is_empty() {
                 record.name = self.name(record.pid);
@@ -104,7 +103,7 @@ impl<R: Records> Selection<R> {
                 record.time_ns.wrapping_sub(*self.first_ns.get_or_insert(record.time_ns));
             record.time_ns = self.latest_ns;
             if record.is_request() {
-                self.count(&record)?;
+                self.count(record)?;
             }
             record.device = match self.devices.first() == Some(&record.device)
                 || record.step == Step::Remap
@@ -117,8 +116,9 @@ impl<R: Records> Selection<R> {
                 }
                 false => continue,
             };
-            return Ok(Some(record));
+            return Ok(true);
         }
+        Ok(false)
     }
 
     #[cold]

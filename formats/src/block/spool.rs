@@ -104,6 +104,11 @@ impl Spool {
     }
 
     #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    #[inline]
     pub(super) fn next(&mut self) -> Result<Option<Record>> {
         let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
         let run = &mut self.runs[head.0.1];

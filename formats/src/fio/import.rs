@@ -90,8 +90,23 @@ impl Importer {
         Ok(Self { lines, header, sequencer, state, last_id: 0, extent, pending, device, end: None })
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_request(&mut self) -> Result<Option<Request>> {
+        if let Some((text, real_bytes)) = self.lines.ahead()
+            && let Some((line, length)) = line::parse_usual(text, self.state.version)
+            && length <= real_bytes
+        {
+            let request = self.state.take(&line);
+            self.lines.pass_ahead(length);
+            if let Some(request) = request.map_err(|error| self.lines.locate(error))? {
+                return Ok(Some(request));
+            }
+        }
+        self.next_request_carefully()
+    }
+
+    #[inline(never)]
+    fn next_request_carefully(&mut self) -> Result<Option<Request>> {
         let (lines, state) = (&mut self.lines, &mut self.state);
         while self.end.is_none() {
             if !lines.advance_past(|comment| state.note_comment(comment))? {
@@ -110,7 +125,7 @@ impl Importer {
                 break;
             }
             let request = match parsed {
-                Some(line) => state.take(&line),
+                Some(line) => state.check_name(&line).and_then(|()| state.take(&line)),
                 None => state.take_header(lines.line()).map(|()| None),
             };
             if let Some(request) = request.map_err(|error| lines.locate(error))? {
@@ -145,12 +160,9 @@ impl State {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, line: &Line<'_>) -> Result<Option<Request>> {
         let &Line { stamp, file, action, extent } = line;
-        if file.iter().any(u8::is_ascii_whitespace) && !self.devices.is_known(file) {
-            self.check_spaced_name(line)?;
-        }
         let time_ns = self.clock.time_ns(stamp, self.unit_ns)?;
         match action {
             Action::File => {}
@@ -165,8 +177,10 @@ impl State {
     }
 
     /// Keeps stray fields, and lines that ran together, from passing for a file's name.
-    #[cold]
-    fn check_spaced_name(&mut self, line: &Line<'_>) -> Result<()> {
+    fn check_name(&mut self, line: &Line<'_>) -> Result<()> {
+        if !line.file.iter().any(u8::is_ascii_whitespace) || self.devices.is_known(line.file) {
+            return Ok(());
+        }
         if self.version == Version::Two && line::first_number(line.file).is_some() {
             return Err(Error::invalid("it begins with a time, but the header says version 2"));
         }
@@ -239,18 +253,24 @@ impl Source for Importer {
             return self.sequencer.admit(&mut event).map(|()| Some(event));
         }
         let Some(Request { time_ns, action, extent, device }) = request else { return Ok(None) };
-        self.extent = [extent];
-        let op = match action {
-            Action::Read => Op::Read(extent),
-            Action::Write => Op::Write(extent),
-            Action::Trim => Op::Discard(&self.extent),
-            _ => Op::Flush,
-        };
-        self.last_id += 1;
-        let start = Start::new(self.last_id, op, Flags::ASYNC.with_device(device), Content::None);
-        let mut event = Event::new(time_ns, Body::Start(start));
-        self.sequencer.admit(&mut event).map_err(|error| self.lines.locate(error))?;
-        Ok(Some(event))
+        (self.extent, self.last_id) = ([extent], self.last_id + 1);
+        let mut admit = std::convert::identity(
+            #[inline(always)]
+            |op| {
+                let start =
+                    Start::new(self.last_id, op, Flags::ASYNC.with_device(device), Content::None);
+                let mut event = Event::new(time_ns, Body::Start(start));
+                self.sequencer.admit(&mut event).map_err(|error| self.lines.locate(error))?;
+                Ok(Some(event))
+            },
+        );
+        // Each has its own way out, so that it is built in place.
+        match action {
+            Action::Read => admit(Op::Read(extent)),
+            Action::Write => admit(Op::Write(extent)),
+            Action::Trim => admit(Op::Discard(&self.extent)),
+            _ => admit(Op::Flush),
+        }
     }
 
     fn end(&self) -> Option<End> {

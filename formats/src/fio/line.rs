@@ -59,6 +59,30 @@ pub(super) fn parse(text: &[u8], version: Version) -> Option<Line<'_>> {
     Some(Line { stamp, file: file.trim_ascii_end(), action, extent: extent.unwrap_or_default() })
 }
 
+/// Reads a line as fio writes nearly all: a read or a write, with single spaces. Also gives its length with the newline.
+#[inline(always)]
+pub(super) fn parse_usual(text: &[u8], version: Version) -> Option<(Line<'_>, usize)> {
+    let mut rest = text;
+    let stamp = if version == Version::Three { Some(take_number(&mut rest, b' ')?) } else { None };
+    let file = rest.split_off(..rest.iter().position(|byte| !matches!(byte, b'$'..=b'~'))?)?;
+    // Without a branch, since reads and writes come in any order.
+    let word = u64::from_le_bytes(*rest.first_chunk()?);
+    let is_read = word << 16 == u64::from_le_bytes(*b"\0\0 read ");
+    let is_write = word << 8 == u64::from_le_bytes(*b"\0 write ");
+    rest = &rest[" read ".len() + usize::from(is_write)..];
+    let extent = Extent::new(take_number(&mut rest, b' ')?, take_number(&mut rest, b'\n')?);
+    let action = if is_write { Action::Write } else { Action::Read };
+    ((is_read | is_write) && !file.is_empty())
+        .then_some((Line { stamp, file, action, extent }, text.len() - rest.len()))
+}
+
+#[inline(always)]
+fn take_number(rest: &mut &[u8], end: u8) -> Option<u64> {
+    let (value, count) = crate::words::leading_number(rest)?;
+    *rest = rest[count..].strip_prefix(&[end])?;
+    Some(value)
+}
+
 #[inline]
 fn action(word: &[u8]) -> Option<Action> {
     Some(match word {

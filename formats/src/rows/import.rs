@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use iolog::{Context, End, Error, Header, Ordering, Result, Source, Warning, limits};
 
-use super::ahead::Ahead;
 use super::due::{Due, DueCompletions};
 use super::{Pending, Row, Rows, Setup, What};
-use crate::assembly::{Assembly, Decoded, Decoder, Found, status};
+use crate::assembly::{Decoded, Decoder, Found, status};
 use crate::reorder::WINDOW;
 
 const MAX_CONTEXTS: usize = 1 << 14;
@@ -67,11 +66,8 @@ pub(crate) fn open(
     if setup.lacks_flushes {
         header.metadata.push((Header::NO_FLUSHES_KEY.into(), "yes".into()));
     }
-    // A pipe's rows must not wait for a batch to fill.
-    match setup.is_pipe || importer.is_drained {
-        true => Ok(Assembly::boxed(importer, header, found)),
-        false => Ok(Assembly::boxed(Ahead::new(importer)?, header, found)),
-    }
+    let is_long_file = !(setup.is_pipe || importer.is_drained);
+    crate::ahead::assemble(importer, header, found, is_long_file)
 }
 
 impl<R: Rows> Importer<R> {

@@ -1,6 +1,5 @@
 //! Traces that tell all about a request in one record: tables, vscsi and strace.
 
-mod ahead;
 mod due;
 mod import;
 

@@ -139,6 +139,21 @@ impl Source for Trace {
         next
     }
 
+    fn visit_events(&mut self, visit: &mut dyn FnMut(&Event<'_>) -> bool) -> Result<()> {
+        let mut wants_more = true;
+        let visited = match &mut self.census {
+            None => self.source.visit_events(visit),
+            Some(census) if census.has_several => Ok(()),
+            Some(census) => self.source.visit_events(&mut |event| {
+                census.observe(event);
+                wants_more = visit(event);
+                wants_more && !census.has_several
+            }),
+        };
+        visited.map_err(|error| self.origin.explain(error))?;
+        if wants_more && self.has_unwanted_disks() { Err(self.refuse_several()) } else { Ok(()) }
+    }
+
     fn end(&self) -> Option<End> {
         self.origin.end(self.source.end())
     }

@@ -14,8 +14,8 @@ pub(crate) struct Arguments {
     shell: Shell,
 }
 
-pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<ExitCode> {
-    let mut command = definition.bin_name("iolog");
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let mut command = crate::command().bin_name("iolog");
     command.build();
     // Made in memory, because some generators panic if a write fails.
     let mut script = Vec::new();

@@ -15,14 +15,14 @@ pub(crate) struct Arguments {
     folder: PathBuf,
 }
 
-pub(super) fn run(arguments: &Arguments, definition: clap::Command) -> Result<ExitCode> {
+pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let folder = &arguments.folder;
-    write_pages(folder, definition).map_err(|error| Error::from(error).at(folder.display()))?;
+    write_pages(folder).map_err(|error| Error::from(error).at(folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_pages(folder: &Path, definition: clap::Command) -> io::Result<()> {
-    let mut program = definition.disable_help_subcommand(true);
+fn write_pages(folder: &Path) -> io::Result<()> {
+    let mut program = crate::command().disable_help_subcommand(true);
     program.build();
     std::fs::create_dir_all(folder)?;
     for command in program.get_subcommands().chain([&program]) {

@@ -36,25 +36,25 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use iolog::Result;
 
-/// Each module has `Arguments` and `run`. One that describes the program also gets its definition.
+/// Each module has `Arguments` and `run`.
 macro_rules! commands {
-    ($definition:ident; $(#[$help:meta] $name:ident($module:ident $(, $more:ident)?) $(on $system:literal)?,)+) => {
+    ($(#[$help:meta] $name:ident($module:ident) $(on $system:literal)?,)+) => {
         #[derive(Subcommand)]
         pub(crate) enum Command {
             $(#[$help] $(#[cfg(target_os = $system)])? $name($module::Arguments),)+
         }
 
         impl Command {
-            pub(crate) fn run(self, $definition: clap::Command) -> Result<ExitCode> {
+            pub(crate) fn run(self) -> Result<ExitCode> {
                 match self {
-                    $($(#[cfg(target_os = $system)])? Self::$name(given) => $module::run(&given $(, $more)?),)+
+                    $($(#[cfg(target_os = $system)])? Self::$name(given) => $module::run(&given),)+
                 }
             }
         }
     };
 }
 
-commands! { definition;
+commands! {
     /// Log what a program does to an image or a folder, over NBD or FUSE or by tracing it
     Record(record) on "linux",
     /// Name this moment in a running recording
@@ -98,7 +98,7 @@ commands! { definition;
     /// Find the smallest log for which a command still fails
     Shrink(shrink) on "linux",
     /// Print a completion script for a shell
-    Completions(completions, definition),
+    Completions(completions),
     /// Write the manual pages
-    Man(man, definition),
+    Man(man),
 }

@@ -243,6 +243,8 @@ impl Disk for FileDisk {
         self.size_bytes.load(Ordering::Acquire)
     }
 
+    // Inlined, because each return that follows a system call is mispredicted.
+    #[inline(always)]
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8], _: Flags) -> io::Result<()> {
         extent_of(offset_bytes, buffer).check_on_disk(self.size_bytes())?;
         let low_bits = offset_bytes as usize | buffer.len() | buffer.as_ptr().addr();
@@ -252,6 +254,7 @@ impl Disk for FileDisk {
         sys::read_exact_at(&self.file, offset_bytes, buffer)
     }
 
+    #[inline(always)]
     fn write_at(&self, offset_bytes: u64, data: &[u8], flags: Flags) -> io::Result<()> {
         extent_of(offset_bytes, data).check_on_disk(self.size_bytes())?;
         sys::write_all_at(&self.file, offset_bytes, data, flags.fua)

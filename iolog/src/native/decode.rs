@@ -47,10 +47,27 @@ impl Cursor {
         Self { events_left: event_count, previous_time_ns: base_time_ns, ..Self::default() }
     }
 
-    /// Decodes one event. `payloads` is `None` when that section was skipped.
+    /// The next event's kind. If the section ends first, decoding will say so.
     #[inline(always)]
+    pub(super) fn kind(&self, events: &[u8]) -> u8 {
+        events.get(self.event_at).map_or(tags::RECORD, |tag| tag & tags::KIND_BITS)
+    }
+
+    /// Decodes one event. `payloads` is `None` when that section was skipped.
     pub(super) fn next<'a>(
         &mut self,
+        events: &'a [u8],
+        payloads: Option<&'a [u8]>,
+        scratch: &'a mut Scratch,
+    ) -> Result<Event<'a>> {
+        self.next_of(self.kind(events), events, payloads, scratch)
+    }
+
+    /// The same for a caller that knows its [kind](Self::kind).
+    #[inline(always)]
+    pub(super) fn next_of<'a>(
+        &mut self,
+        kind: u8,
         events: &'a [u8],
         payloads: Option<&'a [u8]>,
         scratch: &'a mut Scratch,
@@ -84,7 +101,7 @@ impl Cursor {
             }
             (None, _) => Content::None,
         };
-        let body = match tag & tags::KIND_BITS {
+        let body = match kind {
             tags::COMPLETE => Body::Complete(Complete {
                 id: self.previous_id.wrapping_sub(unzigzag(take(input)?)),
                 status: Errno::new(narrow(get(tags::COMPLETE_ERRNO).unwrap_or(0))?)
@@ -95,7 +112,7 @@ impl Cursor {
                 start: None,
             }),
             tags::RECORD => take_record(input, records)?,
-            kind => {
+            _ => {
                 let hints = get(tags::START_HINTS).unwrap_or(0);
                 let flags = Flags {
                     fua: tag & tags::FUA != 0,
@@ -128,7 +145,7 @@ impl Cursor {
         Ok(Event::new(time_ns, body))
     }
 
-    #[inline]
+    #[inline(always)]
     fn content<'a>(
         &mut self,
         described: u64,
@@ -162,7 +179,7 @@ impl Cursor {
 }
 
 /// Also gives the bytes of the one known field that has any.
-#[inline]
+#[inline(always)]
 fn take_fields<'a>(input: &mut &'a [u8]) -> Result<(Fields, Option<&'a [u8]>)> {
     let (mut fields, mut register_bytes, mut mask) = (Fields::default(), None, take(input)?);
     if mask >> tags::FIRST_REQUIRED_FIELD != 0 {

@@ -10,6 +10,7 @@ use super::deferred::{DeferredData, StoredSection};
 use super::file_header::ORDERINGS;
 use super::frames_in::{FramesIn, Seeker, Step};
 use super::index::Totals;
+use super::tags;
 use crate::{
     Body, DigestBlock, End, Error, ErrorKind, Event, EventKind, Gap, Header, OpKind, Payload,
     Point, Result, Sequencer, Source,
@@ -211,6 +212,40 @@ impl<R: Read> Reader<R> {
         Ok(Some(at(&event, &self.sequencer)))
     }
 
+    #[inline(never)]
+    fn decode_rare(&mut self, kind: u8) -> Result<Option<Event<'_>>> {
+        self.decode(kind)
+    }
+
+    #[inline(always)]
+    fn decode(&mut self, kind: u8) -> Result<Option<Event<'_>>> {
+        let (number, events_left) = (self.sequencer.next_number(), self.cursor.events_left);
+        let payloads = self.has_payloads.then(|| self.frames.payloads.bytes());
+        let (error, lost_events) = match self.cursor.next_of(
+            kind,
+            self.frames.events.bytes(),
+            payloads,
+            &mut self.scratch,
+        ) {
+            Ok(mut event) => match self.sequencer.admit(&mut event) {
+                Ok(()) => return Ok(Some(event)),
+                Err(error) => (error, 1),
+            },
+            // The rest of the frame cannot be told apart.
+            Err(error) => (error, events_left),
+        };
+        let salvageable = self.damage.is_some() && is_damage(&error);
+        let error = locate(&error, self.frames.frame_at_bytes, number);
+        if salvageable {
+            keep(&mut self.damage, error);
+            self.cursor.events_left = events_left - lost_events;
+            self.sequencer.skip_to(number.saturating_add(lost_events.into()));
+            return Ok(Some(gap(number, Some(lost_events.into()))));
+        }
+        (self.cursor.events_left, self.state) = (0, State::Failed(error.clone()));
+        Err(error)
+    }
+
     /// Whether there is one. If not, the state says why.
     fn next_frame(&mut self) -> Result<bool> {
         match &self.state {
@@ -267,27 +302,13 @@ impl<R: Read> Source for Reader<R> {
             self.state = if at_end { State::Ended(End::CutOff) } else { State::Reading };
             return Ok(Some(gap));
         }
-        let (number, events_left) = (self.sequencer.next_number(), self.cursor.events_left);
-        let payloads = self.has_payloads.then(|| self.frames.payloads.bytes());
-        let (error, lost_events) =
-            match self.cursor.next(self.frames.events.bytes(), payloads, &mut self.scratch) {
-                Ok(mut event) => match self.sequencer.admit(&mut event) {
-                    Ok(()) => return Ok(Some(event)),
-                    Err(error) => (error, 1),
-                },
-                // The rest of the frame cannot be told apart.
-                Err(error) => (error, events_left),
-            };
-        let salvageable = self.damage.is_some() && is_damage(&error);
-        let error = locate(&error, self.frames.frame_at_bytes, number);
-        if salvageable {
-            keep(&mut self.damage, error);
-            self.cursor.events_left = events_left - lost_events;
-            self.sequencer.skip_to(number.saturating_add(lost_events.into()));
-            return Ok(Some(gap(number, Some(lost_events.into()))));
+        // An event whose kind is known to the compiler is built in place. Moving one costs as much as decoding it.
+        match self.cursor.kind(self.frames.events.bytes()) {
+            tags::COMPLETE => self.decode(tags::COMPLETE),
+            kind @ tags::READ..tags::WRITE => self.decode(kind),
+            kind @ tags::WRITE..tags::FLUSH => self.decode(kind),
+            kind => self.decode_rare(kind),
         }
-        (self.cursor.events_left, self.state) = (0, State::Failed(error.clone()));
-        Err(error)
     }
 
     fn end(&self) -> Option<End> {
@@ -319,10 +340,8 @@ impl<R: Read> Source for Reader<R> {
         let (described, section) = self.cursor.skipped.zip(self.deferred.as_ref())?;
         let length_bytes = u32::try_from(described >> 2).ok()?;
         match described & 3 {
-            super::tags::FORM_ZEROS => {
-                Some(DeferredData { section: None, at_bytes: 0, length_bytes })
-            }
-            super::tags::FORM_DATA => {
+            tags::FORM_ZEROS => Some(DeferredData { section: None, at_bytes: 0, length_bytes }),
+            tags::FORM_DATA => {
                 let at_bytes = u32::try_from(self.cursor.payload_at).ok()? - length_bytes;
                 Some(DeferredData { section: Some(Arc::clone(section)), at_bytes, length_bytes })
             }

@@ -37,7 +37,7 @@ impl Driver {
             Engine::Auto if is_in_memory => {
                 let count =
                     std::thread::available_parallelism().map_or(1, usize::from).min(depth).min(4);
-                Ok(Self::Threads { count, share: depth / count })
+                Ok(Self::Threads { count, share: if count > 1 { depth / count } else { 1 } })
             }
             // Without direct I/O, the kernel hands most of io_uring's writes to threads of its own.
             Engine::Auto if targets.iter().all(Target::is_direct) => {

@@ -4,7 +4,7 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
-use iolog::{Completion, Errno, Logger, Request, Token};
+use iolog::{Completion, Disk, Errno, Logger, Request, Token};
 
 use crate::request::buffer::{Buffer, Pool, make_up};
 use crate::request::expected::Verdict;
@@ -44,7 +44,7 @@ pub(crate) fn write_data<'a>(data: &'a Option<Box<Buffer>>, scratch: &'a Buffer)
 
 impl Executor<'_> {
     /// Does it all with a plain call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn execute(&self, job: &Job, scratch: &mut Buffer) -> Report {
         let begun = self.begin(job, scratch);
         let result = self.call(job, scratch);
@@ -52,7 +52,7 @@ impl Executor<'_> {
     }
 
     /// Readies `scratch` for a read or a made-up write, and logs the start.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(&self, job: &Job, scratch: &mut Buffer) -> Begun {
         match &job.action {
             Action::Read(extent, _) => {
@@ -78,31 +78,48 @@ impl Executor<'_> {
     }
 
     /// A disk that panics has failed the request; the other threads must not be left waiting.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call(&self, job: &Job, scratch: &mut Buffer) -> io::Result<()> {
-        let (disk, flags) = (self.targets[job.device()].disk, job.logged.flags);
-        let call = AssertUnwindSafe(|| match &job.action {
-            Action::Read(extent, _) => {
-                disk.read_at(extent.offset_bytes, scratch.bytes_mut(), flags)
-            }
-            Action::Write(extent, data) => {
-                disk.write_at(extent.offset_bytes, write_data(data, scratch), flags)
-            }
-            Action::Flush => disk.flush(flags),
-            Action::Discard(ranges) if self.zero_discards => {
-                ranges.iter().try_for_each(|&range| disk.write_zeroes(range, true, flags))
-            }
-            Action::Discard(ranges) => disk.discard(ranges, flags),
-            Action::WriteZeroes { extent, may_unmap } => {
-                disk.write_zeroes(*extent, *may_unmap, flags)
-            }
-            Action::Resize { size_bytes } => disk.resize(*size_bytes, flags),
-        });
+        match self.targets[job.device()] {
+            // So that the system call is inlined too.
+            Target { file: Some(file), .. } => self.call_on(file, job, scratch),
+            Target { disk, .. } => self.call_on(disk, job, scratch),
+        }
+    }
+
+    #[inline(always)]
+    fn call_on(
+        &self,
+        disk: &(impl Disk + ?Sized),
+        job: &Job,
+        scratch: &mut Buffer,
+    ) -> io::Result<()> {
+        let flags = job.logged.flags;
+        let call = AssertUnwindSafe(
+            #[inline(always)]
+            || match &job.action {
+                Action::Read(extent, _) => {
+                    disk.read_at(extent.offset_bytes, scratch.bytes_mut(), flags)
+                }
+                Action::Write(extent, data) => {
+                    disk.write_at(extent.offset_bytes, write_data(data, scratch), flags)
+                }
+                Action::Flush => disk.flush(flags),
+                Action::Discard(ranges) if self.zero_discards => {
+                    ranges.iter().try_for_each(|&range| disk.write_zeroes(range, true, flags))
+                }
+                Action::Discard(ranges) => disk.discard(ranges, flags),
+                Action::WriteZeroes { extent, may_unmap } => {
+                    disk.write_zeroes(*extent, *may_unmap, flags)
+                }
+                Action::Resize { size_bytes } => disk.resize(*size_bytes, flags),
+            },
+        );
         panic::catch_unwind(call).unwrap_or_else(|_| Err(io::Error::other("the disk panicked")))
     }
 
     /// Logs the completion and judges what was read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(
         &self,
         job: &Job,

@@ -54,7 +54,7 @@ impl Constraints {
         self.is_sync || matches!(self.kind, OpKind::Flush | OpKind::Resize)
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(job: &Job) -> Self {
         let (op, logged) = (job.action.op(), &job.logged);
         let join = |a: Extent, b: Extent| {
@@ -77,6 +77,16 @@ impl Constraints {
                 read_bytes + job.action.held_bytes() as u64
             },
         }
+    }
+
+    /// The span, rounded outwards to numbers that the processor compares four at a time.
+    #[inline]
+    fn pages(&self) -> [i32; 2] {
+        let page = |page: u64| page.min(i32::MAX as u64 - 1) as i32;
+        [
+            page(self.span.offset_bytes / 4096),
+            page(self.span.end_bytes().saturating_sub(1) / 4096) + 1,
+        ]
     }
 
     #[inline]
@@ -102,7 +112,6 @@ impl Constraints {
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
     slot: usize,
-    due: Option<Instant>,
 }
 
 pub(crate) enum Next {
@@ -122,9 +131,10 @@ pub(crate) struct Scheduler<'a> {
     ending: Option<Ending>,
     /// As many as the depth.
     slots: Vec<Constraints>,
-    /// For each slot, its first byte and its end, or zeros while it is free. Kept apart so that the usual
-    /// search touches little memory.
-    spans: Vec<[u64; 2]>,
+    /// When each slot's job was due.
+    dues: Vec<Option<Instant>>,
+    /// For each slot, its [first page and its end](Constraints::pages), which is 0 while it is free.
+    pages: [Vec<i32>; 2],
     free_slots: Vec<usize>,
     /// How many jobs in flight can hold up one that they do not overlap.
     barriers: usize,
@@ -158,7 +168,8 @@ impl<'a> Scheduler<'a> {
             batch: VecDeque::new(),
             ending: None,
             slots: vec![Constraints::NONE; depth],
-            spans: vec![[0; 2]; depth],
+            dues: vec![None; depth],
+            pages: [vec![0; depth], vec![0; depth]],
             free_slots: (0..depth).rev().collect(),
             barriers: 0,
             in_flight_bytes: 0,
@@ -184,7 +195,7 @@ impl<'a> Scheduler<'a> {
         self.tally.has_failure() || self.control.should_stop()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next(&mut self) -> Next {
         while !self.is_halted() {
             match self.batch.front() {
@@ -217,7 +228,7 @@ impl<'a> Scheduler<'a> {
         if self.in_flight() == 0 { Next::Done } else { Next::WaitForCompletion }
     }
 
-    #[inline]
+    #[inline(always)]
     fn must_wait(&self, next: &Constraints) -> bool {
         if self.in_flight() == 0 {
             return false;
@@ -228,15 +239,16 @@ impl<'a> Scheduler<'a> {
         {
             return true;
         }
-        let (start, end) = (next.span.offset_bytes, next.span.end_bytes());
+        let ([start, end], [starts, ends]) = (next.pages(), &self.pages);
         // Without branches, since each would be a coin toss.
-        let overlaps =
-            self.spans.iter().fold(false, |any, span| any | ((span[0] < end) & (start < span[1])));
+        let overlaps = (starts.iter().zip(ends)).fold(0, |any, (&other_start, &other_end)| {
+            any | i32::from((other_start < end) & (start < other_end))
+        }) != 0;
         (overlaps || self.closed_loop || self.barriers > 0 || next.is_barrier())
             && self.slots.iter().any(|issued| issued.holds_up(next, self.closed_loop))
     }
 
-    #[inline]
+    #[inline(always)]
     fn due(&mut self, number: u64, due_ns: Option<u64>) -> Option<Instant> {
         let mut since = *self.epoch.get_or_insert_with(Instant::now);
         if self.closed_loop {
@@ -251,19 +263,19 @@ impl<'a> Scheduler<'a> {
         Some(since + Duration::from_nanos(due_ns?).min(NEVER))
     }
 
-    #[inline]
+    #[inline(always)]
     fn issue(&mut self, job: Job, constraints: Constraints, due: Option<Instant>) -> Next {
         let Some(slot) = self.free_slots.pop() else {
             unreachable!("a job waits until there is room")
         };
-        (self.slots[slot], self.spans[slot]) =
-            (constraints, [constraints.span.offset_bytes, constraints.span.end_bytes()]);
+        (self.slots[slot], self.dues[slot]) = (constraints, due);
+        [self.pages[0][slot], self.pages[1][slot]] = constraints.pages();
         self.barriers += usize::from(constraints.is_barrier());
         self.in_flight_bytes += constraints.memory_bytes;
         self.thinking_since = self.thinking_since.max(due);
         self.tally.issue(&job);
         self.control.requests.store(self.tally.requests(), Relaxed);
-        Next::Issue(job, Ticket { slot, due })
+        Next::Issue(job, Ticket { slot })
     }
 
     fn pass(&mut self, note: &Note) {
@@ -274,17 +286,17 @@ impl<'a> Scheduler<'a> {
         self.tally.note(note);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&mut self, job: &Job, ticket: Ticket, report: Report) {
         let constraints = std::mem::replace(&mut self.slots[ticket.slot], Constraints::NONE);
-        self.spans[ticket.slot] = [0; 2];
+        self.pages[1][ticket.slot] = 0;
         self.free_slots.push(ticket.slot);
         self.barriers -= usize::from(constraints.is_barrier());
         self.in_flight_bytes -= constraints.memory_bytes;
         if let Some(completed_at) = job.logged.completed_at.get().filter(|_| self.closed_loop) {
             self.finished.push(Reverse((completed_at, report.finished)));
         }
-        self.tally.finish(job, ticket.due, report);
+        self.tally.finish(job, self.dues[ticket.slot], report);
     }
 
     /// `driven` is the engine's own result, and `warnings` are those from before the start.

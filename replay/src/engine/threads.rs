@@ -3,6 +3,7 @@
 //! There is no dispatcher. The thread that finds a job due makes the call itself, after waking
 //! another to keep time, so no hand-over lies between the due moment and the call.
 
+use std::hint::select_unpredictable;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use iolog::{Error, Result};
@@ -28,12 +29,38 @@ struct Pool<'a, 'b> {
     writing: Mutex<()>,
 }
 
+/// Jobs that a thread has taken, and the reports of those that it has done.
+#[derive(Default)]
+struct Share {
+    jobs: Vec<(Job, Ticket)>,
+    reports: Vec<Report>,
+}
+
+impl Share {
+    fn execute(&mut self, executor: &Executor<'_>, scratch: &mut Buffer) {
+        for (job, _) in &self.jobs[self.reports.len()..] {
+            self.reports.push(executor.execute(job, scratch));
+        }
+    }
+
+    fn finish(&mut self, scheduler: &mut Scheduler<'_>) {
+        for ((job, ticket), report) in self.jobs.iter().zip(self.reports.drain(..)) {
+            scheduler.finish(job, *ticket, report);
+        }
+        self.jobs.clear();
+    }
+}
+
 pub(super) fn drive(
     scheduler: &mut Scheduler<'_>,
     executor: &Executor<'_>,
     threads: usize,
     share: usize,
 ) -> Result<()> {
+    if threads == 1 {
+        alone(scheduler, executor);
+        return Ok(());
+    }
     let stop = scheduler.control.stop_flag();
     let state = State { scheduler, has_watcher: false, is_waking: false, idle_threads: 0 };
     let pool = Pool { state: Mutex::new(state), wake: Condvar::new(), writing: Mutex::new(()) };
@@ -56,6 +83,22 @@ pub(super) fn drive(
     })
 }
 
+/// One thread needs no lock, and has nothing in flight that a job could conflict with.
+fn alone(scheduler: &mut Scheduler<'_>, executor: &Executor<'_>) {
+    let mut scratch = Buffer::default();
+    loop {
+        match scheduler.next() {
+            Next::Issue(job, ticket) => {
+                let report = executor.execute(&job, &mut scratch);
+                scheduler.finish(&job, ticket, report);
+            }
+            Next::WaitUntil(due) => clock::approach(due),
+            Next::WaitForInput => scheduler.feed.wait(clock::LONGEST_WAIT),
+            Next::WaitForCompletion | Next::Done => return,
+        }
+    }
+}
+
 impl<'a, 'b> Pool<'a, 'b> {
     #[inline]
     fn lock(&self) -> MutexGuard<'_, State<'a, 'b>> {
@@ -63,18 +106,26 @@ impl<'a, 'b> Pool<'a, 'b> {
     }
 
     fn work(&self, executor: &Executor<'_>, share: usize) {
-        let (mut scratch, mut jobs, mut reports) = (Buffer::default(), Vec::new(), Vec::new());
+        let (mut scratch, mut writes, mut others) =
+            (Buffer::default(), Share::default(), Share::default());
         let mut state = self.lock();
         let feed = state.scheduler.feed;
         loop {
-            match state.scheduler.next() {
-                Next::Issue(job, ticket) => {
-                    jobs.push((job, ticket));
-                    while jobs.len() < share
-                        && let Next::Issue(job, ticket) = state.scheduler.next()
-                    {
-                        jobs.push((job, ticket));
+            let (mut count, mut next) = (0, None);
+            while count < share && next.is_none() {
+                match state.scheduler.next() {
+                    Next::Issue(job, ticket) => {
+                        let is_write = matches!(job.action, Action::Write(..));
+                        select_unpredictable(is_write, &mut writes, &mut others)
+                            .jobs
+                            .push((job, ticket));
+                        count += 1;
                     }
+                    other => next = Some(other),
+                }
+            }
+            match next.filter(|_| count == 0) {
+                None | Some(Next::Issue(..)) => {
                     let wake = state.idle_threads > 0
                         && !state.has_watcher
                         && !state.is_waking
@@ -84,54 +135,35 @@ impl<'a, 'b> Pool<'a, 'b> {
                     if wake {
                         self.wake.notify_one();
                     }
-                    self.execute(executor, &jobs, &mut scratch, &mut reports);
+                    // A file takes one write at a time. So a thread that finds another writing does its reads first.
+                    let take_turn = || (count > 1).then(|| self.writing.try_lock().ok()).flatten();
+                    let turn = take_turn().or_else(|| {
+                        others.execute(executor, &mut scratch);
+                        take_turn()
+                    });
+                    writes.execute(executor, &mut scratch);
+                    drop(turn);
+                    others.execute(executor, &mut scratch);
                     state = self.lock();
-                    for (index, report) in reports.drain(..) {
-                        let (job, ticket) = &jobs[index];
-                        state.scheduler.finish(job, *ticket, report);
-                    }
-                    jobs.clear();
+                    writes.finish(state.scheduler);
+                    others.finish(state.scheduler);
                 }
-                Next::WaitUntil(due) if !state.has_watcher => {
+                Some(Next::WaitUntil(due)) if !state.has_watcher => {
                     state = self.watch(state, || clock::approach(due))
                 }
-                Next::WaitForInput if !state.has_watcher => {
+                Some(Next::WaitForInput) if !state.has_watcher => {
                     state = self.watch(state, || feed.wait(clock::LONGEST_WAIT))
                 }
                 // Whoever finishes a job or stops watching asks the scheduler again.
-                Next::WaitUntil(_) | Next::WaitForInput | Next::WaitForCompletion => {
+                Some(Next::WaitUntil(_) | Next::WaitForInput | Next::WaitForCompletion) => {
                     state.idle_threads += 1;
                     state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
                     state.idle_threads -= 1;
                     state.is_waking = false;
                 }
-                Next::Done => return self.wake.notify_all(),
+                Some(Next::Done) => return self.wake.notify_all(),
             }
         }
-    }
-
-    /// A file takes one write at a time. So a thread that finds another writing does its reads first.
-    #[inline]
-    fn execute(
-        &self,
-        executor: &Executor<'_>,
-        jobs: &[(Job, Ticket)],
-        scratch: &mut Buffer,
-        reports: &mut Vec<(usize, Report)>,
-    ) {
-        let mut execute_all = |writes: bool| {
-            let chosen = jobs
-                .iter()
-                .enumerate()
-                .filter(|(_, (job, _))| matches!(job.action, Action::Write(..)) == writes);
-            reports.extend(chosen.map(|(index, (job, _))| (index, executor.execute(job, scratch))));
-        };
-        let turn = (jobs.len() > 1).then(|| self.writing.try_lock().ok()).flatten();
-        let writes_first = turn.is_some();
-        execute_all(writes_first);
-        drop(turn);
-        let _turn = (jobs.len() > 1 && !writes_first).then(|| self.writing.try_lock());
-        execute_all(!writes_first);
     }
 
     fn watch<'s>(

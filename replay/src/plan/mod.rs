@@ -107,18 +107,18 @@ impl Planner {
     fn plan(&mut self, source: &mut impl Source) -> Result<()> {
         // A log that is still being written is replayed only as far as it was checked.
         let scanned_events = self.scanned.as_ref().map(|scanned| scanned.0);
-        let mut events = 0;
-        while Some(events) != scanned_events
-            && !(self.options.window.is_closed() && self.open_inside == 0)
-        {
-            match source.next_event()? {
-                Some(event) => self.take(&event)?,
-                None if scanned_events.is_some() => {
-                    return Err(Error::damaged("the log has shrunk since it was scanned"));
-                }
-                None => break,
-            }
-            events += 1;
+        let (mut events, mut wants_more) = (0, scanned_events != Some(0));
+        if wants_more {
+            iolog_support::try_visit(source, |event| {
+                self.take(event)?;
+                events += 1;
+                wants_more = Some(events) != scanned_events
+                    && !(self.options.window.is_closed() && self.open_inside == 0);
+                Ok(wants_more)
+            })?;
+        }
+        if wants_more && scanned_events.is_some() {
+            return Err(Error::damaged("the log has shrunk since it was scanned"));
         }
         self.options.window.finish()?;
         if scanned_events.is_none() {

@@ -165,10 +165,10 @@ fn survey(
 ) -> Result<(Header, Survey)> {
     let header = check(source, options)?;
     let (mut window, mut surveyor) = (options.window.clone(), Surveyor::new(&header, options));
-    while let Some(event) = source.next_event()? {
-        surveyor.observe(&event, window.place(&event)?)?;
-        see(&event);
-    }
+    iolog_support::try_visit(source, |event| {
+        see(event);
+        surveyor.observe(event, window.place(event)?).map(|()| true)
+    })?;
     window.finish().map(|()| (header, surveyor.finish(true)))
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn file_number(metadata: &Metadata) -> u64 {
 }
 
 /// Repeats `transfer`, which is told how much is done, through interruptions and short transfers.
-#[inline]
+#[inline(always)]
 fn transfer_all(
     length: usize,
     mut transfer: impl FnMut(usize) -> io::Result<usize>,
@@ -53,12 +53,14 @@ fn transfer_all(
     Ok(())
 }
 
+#[inline(always)]
 pub(crate) fn read_exact_at(file: &File, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
     transfer_all(buffer.len(), |done| {
         read_at(file, &mut buffer[done..], offset_bytes + done as u64)
     })
 }
 
+#[inline(always)]
 pub(super) fn write_all_at(
     file: &File,
     offset_bytes: u64,
