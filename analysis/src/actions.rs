@@ -58,6 +58,9 @@ pub struct Action {
     pub stack: Option<Arc<CallStack>>,
     /// The last mark before it.
     pub mark: Option<Arc<str>>,
+    /// The number of the event that ends it, if it has ended.
+    #[serde(skip)]
+    pub end_event: Option<u64>,
     #[serde(skip)]
     pub(crate) queue: Option<u32>,
     /// With the folders whose names it changes. `None` for all.
@@ -97,7 +100,7 @@ impl Action {
                     complete.start.and_then(|start| open.remove(&start.number)).map(|action| Self {
                         transferred_bytes: complete.transferred_bytes,
                         latency_ns: event.duration_ns().filter(|_| ordering == Ordering::Paired),
-                        ..action.ended(complete.status)
+                        ..action.ended(event, complete.status)
                     })
                 }
                 Body::Name(request) if inside => Some(Self::of_name(event, request, &attribution)),
@@ -177,6 +180,7 @@ impl Action {
             origin,
             stack,
             mark: attribution.mark.clone(),
+            end_event: None,
             queue: None,
             objects: None,
         }
@@ -220,16 +224,20 @@ impl Action {
             objects: tree.map(|tree| tree.subjects(op).chain(folders).collect()),
             ..Self::new(request.id, op.kind.name(), event, attribution)
         };
-        action.ended(request.status)
+        action.ended(event, request.status)
     }
 
-    fn ended(self, status: Result<(), iolog::Errno>) -> Self {
+    fn ended(self, event: &Event<'_>, status: Result<(), iolog::Errno>) -> Self {
+        let end_event = Some(event.number);
         match status {
-            Ok(()) => Self { status: Outcome::Ok, ..self },
+            Ok(()) => Self { status: Outcome::Ok, end_event, ..self },
             Err(iolog::Errno::ABANDONED) => self,
-            Err(errno) => {
-                Self { status: Outcome::Failed, error: Some(errno.name_in_folder()), ..self }
-            }
+            Err(errno) => Self {
+                status: Outcome::Failed,
+                error: Some(errno.name_in_folder()),
+                end_event,
+                ..self
+            },
         }
     }
 

@@ -91,17 +91,33 @@ impl LogArgs {
     }
 
     /// Opens it and a log to compare it with.
-    pub(crate) fn open_beside(&self, other: &Path) -> Result<[Trace; 2]> {
+    pub(crate) fn open_beside(&self, other: &Path, all_devices: bool) -> Result<[Trace; 2]> {
+        let options = self.options().all_devices(all_devices);
         match self.is_artifact() {
-            true => Ok([self.open()?, self.options().open(other)?]),
-            false => self.options().open_pair(&self.log, other),
+            true => Ok([self.open()?, options.open(other)?]),
+            false => options.open_pair(&self.log, other),
         }
+    }
+
+    /// The flags of this kind that this process was given, each as one word.
+    pub(crate) fn given_flags() -> Vec<String> {
+        let (own, all) =
+            (Self::augment_args(clap::Command::new("")), crate::command().get_matches());
+        let word = |flag: &clap::Arg| {
+            let value = all.subcommand()?.1.get_raw(flag.get_id().as_str())?.next()?;
+            Some(format!("--{}={}", flag.get_long()?, value.display()))
+        };
+        own.get_arguments().filter_map(word).collect()
+    }
+
+    pub(crate) fn is_pipe(&self) -> bool {
+        self.log == Path::new("-") || (self.log.exists() && !self.log.is_file())
     }
 
     /// `None` if it lies before the log. With --device too, it counts from the end of the whole log.
     fn resolve(&self, point: &Point) -> Result<Option<Point>> {
         point.resolve(|| {
-            if self.log == Path::new("-") || (self.log.exists() && !self.log.is_file()) {
+            if self.is_pipe() {
                 return Err(Error::refused(format_args!(
                     "{point} needs the log's end first; give a file and not a pipe"
                 )));

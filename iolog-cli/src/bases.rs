@@ -113,7 +113,7 @@ impl BaseArgs {
     /// How to give them again, each word quoted for a shell.
     pub(crate) fn command_line(&self) -> String {
         let mut words = vec![self.log.log.display().to_string()];
-        words.extend(self.log.device.iter().map(|name| format!("--device={name}")));
+        words.extend(LogArgs::given_flags());
         words.extend(self.base.iter().map(|path| path.display().to_string()));
         words.extend(
             self.images.iter().map(|(name, path)| format!("--image={name}={}", path.display())),

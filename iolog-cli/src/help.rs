@@ -1,9 +1,9 @@
-//! What follows the options in each command's help and manual page.
+//! What the help and the manual pages say beside the options.
 
 use clap::Command;
 
 /// Lines are indented, because a manual page would otherwise run them together.
-pub(crate) const OVERVIEW: &str = "\
+const OVERVIEW: &str = "\
 Arguments:
   LOG    a trace in any known format, also compressed or in a tar; - is standard input
   POINT  mark:NAME, event:N, a time such as 1.5s, start, end, or end-2s
@@ -11,6 +11,17 @@ Arguments:
 
 Exit status:
   0 done, 1 a finding, 2 trouble";
+
+/// Every command, under the task that it serves.
+const TASKS: &[(&str, &str)] = &[
+    ("Record", "record mark"),
+    ("Look at a log", "info stats report dump map"),
+    ("Replay", "replay verify serve"),
+    ("Find a corruption", "lint blame bisect diff"),
+    ("Test for power loss and errors", "crash inject"),
+    ("Make and change logs", "convert merge check generate shrink"),
+    ("Set up", "completions man"),
+];
 
 /// Each is shown in the help of the command that it runs.
 const EXAMPLES: &[&str] = &[
@@ -34,14 +45,14 @@ const EXAMPLES: &[&str] = &[
     "crash trace.log base.raw --from mark:mkfs -- e2fsck -fn {}",
     "crash trace.log base.raw --state ID -o image.raw",
     "crash db.log --image wal=wal0.raw --image data=data0.raw -- ./check {wal} {data}",
-    "crash run.log --model ext4 -- ./content-survives {}",
+    "crash run.log --model ext4 --report crash.html -- ./content-survives {}",
     "crash run.log --budget 5m --junit crash.xml --keep-failures failures/ --ok-exit 3 -- qemu-img check {}",
     "inject db/ --fail-path '*.wal' --check './check {}' -- ./workload {}",
     "serve vm.log base.raw --at end-2s --mount then",
     "serve vm.log base.raw --at mark:booted -- qemu-img convert {} then.raw",
     "bisect vm.log base.raw --step flush -- e2fsck -fn {}",
     "diff vm.log --between guest,host",
-    "diff upper.log lower.log --shift 1MiB",
+    "diff upper.log lower.log --offset 1MiB",
     "info trace.log",
     "stats trace.log --by process --from 1.5s",
     "stats odd.csv --columns Timestamp=time:us,Type=op,LBA=offset:sectors,Size=length --ops 1=read,0=write",
@@ -64,8 +75,41 @@ const EXAMPLES: &[&str] = &[
     "man ~/.local/share/man/man1",
 ];
 
-pub(crate) fn with_examples(command: Command) -> Command {
+pub(crate) fn complete(program: Command) -> Command {
+    let mut tasks = String::new();
+    let heading = *program.get_styles().get_header();
+    for (task, names) in TASKS {
+        let commands = names.split(' ').filter_map(|name| program.find_subcommand(name));
+        let line = |command: &Command| {
+            format!("\n  {:<12} {}", command.get_name(), command.get_about().unwrap_or_default())
+        };
+        let lines: String = commands.map(line).collect();
+        // Some systems lack a task's commands.
+        if !lines.is_empty() {
+            tasks += &format!("{heading}{task}:{heading:#}{lines}\n\n");
+        }
+    }
+    program
+        .help_template(format!("{{about}}\n\n{{usage-heading}} {{usage}}\n\n{tasks}{heading}Options:{heading:#}\n{{options}}{{after-help}}\n"))
+        .after_help(OVERVIEW)
+        .mut_subcommands(with_examples)
+        .mut_subcommands(in_own_terms)
+}
+
+fn with_examples(command: Command) -> Command {
     let own = EXAMPLES.iter().filter(|line| line.split(' ').next() == Some(command.get_name()));
     let lines: String = own.map(|line| format!("\n  iolog {line}")).collect();
-    command.after_help(format!("Examples:{lines}"))
+    command
+        .after_help(format!("Examples:{lines}"))
+        .help_template("{about}{after-help}\n\n{usage-heading} {usage}\n\n{all-args}\n")
+}
+
+/// Fits the arguments that several commands share to this one.
+fn in_own_terms(command: Command) -> Command {
+    let name = command.get_name().to_owned();
+    command.mut_args(|argument| match (name.as_str(), argument.get_id().as_str()) {
+        ("crash" | "bisect", "command") => argument.value_name("CHECKER"),
+        ("inject", "at" | "until" | "shard") => argument.hide(true),
+        _ => argument,
+    })
 }

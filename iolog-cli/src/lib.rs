@@ -26,7 +26,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// Records, inspects and replays disk I/O.
 #[derive(Parser)]
-#[command(name = "iolog", version, after_help = help::OVERVIEW)]
+#[command(name = "iolog", version)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
@@ -36,7 +36,7 @@ struct Cli {
 /// the tests can parse the manual's examples.
 #[doc(hidden)]
 pub fn command() -> clap::Command {
-    Cli::command().mut_subcommands(help::with_examples)
+    help::complete(Cli::command())
 }
 
 /// The whole command. It is public only so that the tests can build a copy of the program.

@@ -69,6 +69,13 @@ pub(crate) fn date(unix_ns: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
 }
 
+/// A size with a sign.
+pub(crate) fn parse_shift(text: &str) -> Result<i64, String> {
+    let bytes = i64::try_from(parse_size(text.strip_prefix(['-', '+']).unwrap_or(text))?);
+    let bytes = bytes.map_err(|_| "it must be less than 8 EiB")?;
+    Ok(if text.starts_with('-') { -bytes } else { bytes })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod acts;
+pub mod browser;
 pub mod c_library;
 pub mod figures;
 pub mod growth;

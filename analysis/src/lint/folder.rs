@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use iolog::names::{Base, Entry, NameOpKind, NameRequest};
 use iolog::state::Tree;
-use iolog::{Body, Durability, Event, Op, Ordering, Promise, Result, Source, Start, Window};
+use iolog::{Body, Durability, Event, Header, Op, Ordering, Promise, Source, Start};
 
 use super::Lint;
 use super::finding::{FindingKind, Findings, Severity};
 use crate::Action;
 use crate::request::Attribution;
-use crate::walk::walk;
 
 /// A process's copies are looked for among so many of the files that it wrote last.
 const MAX_COPIES: usize = 16;
@@ -55,50 +54,66 @@ struct Linter {
     open: BTreeMap<u64, (Action, bool, bool)>,
 }
 
-pub(super) fn lint(source: &mut dyn Source, window: Window, max_each: usize) -> Result<Lint> {
-    source.skip_payloads();
-    let (mut attribution, mut gaps) = (Attribution::of_folder(), 0);
-    let mut linter = Linter { findings: Findings::new(max_each), ..Linter::default() };
-    let can_tell = source.header().ordering != Ordering::StartsOnly;
-    walk(source, window, |event, inside| {
+pub(super) struct FolderLinter {
+    linter: Linter,
+    attribution: Attribution,
+    can_tell: bool,
+    gaps: u64,
+}
+
+impl FolderLinter {
+    pub(super) fn new(header: &Header, max_each: usize) -> Self {
+        Self {
+            linter: Linter { findings: Findings::new(max_each), ..Linter::default() },
+            attribution: Attribution::of_folder(),
+            can_tell: header.ordering != Ordering::StartsOnly,
+            gaps: 0,
+        }
+    }
+
+    pub(super) fn observe(&mut self, event: &Event<'_>, inside: bool) {
+        let Self { linter, attribution, can_tell, gaps } = self;
         match (event.body, &attribution.tree) {
-            _ if !can_tell => {}
+            _ if !*can_tell => {}
             (Body::Base(Base::Bytes { object, extent, .. }), _) => {
                 let file = linter.files.entry(object).or_default();
                 (file.settled_bytes, file.size_bytes) = (extent.end_bytes(), extent.end_bytes());
             }
             (Body::Start(start), _) => {
-                linter.start(event, &start, Action::of_start(event, &start, &attribution), inside)
+                linter.start(event, &start, Action::of_start(event, &start, attribution), inside)
             }
             (Body::Complete(_), _) => linter.complete(event),
             (Body::Name(request), Some(tree)) if request.status.is_ok() => linter.name(
                 event,
                 request,
                 tree,
-                Action::of_name(event, request, &attribution),
+                Action::of_name(event, request, attribution),
                 inside,
             ),
             (Body::Gap(_), _) => {
-                linter =
+                *linter =
                     Linter { findings: std::mem::take(&mut linter.findings), ..Linter::default() };
-                gaps += u64::from(inside);
+                *gaps += u64::from(inside);
             }
             _ => {}
         }
         attribution.observe(event);
-        Ok(())
-    })?;
-    linter.end(&attribution.tree.unwrap_or_default());
-    let kinds = [
-        FindingKind::UnsyncedRename,
-        FindingKind::UnsyncedName,
-        FindingKind::EarlyRemoval,
-        FindingKind::OverwriteInPlace,
-        FindingKind::NeverFlushed,
-    ];
-    let unknown = Vec::from_iter(kinds.into_iter().filter(|_| !can_tell));
-    Ok(Lint { gaps, unknown, doubts: source.doubts().to_vec(), ..Lint::default() }
-        .with(linter.findings))
+    }
+
+    pub(super) fn finish(self, source: &dyn Source) -> Lint {
+        let Self { mut linter, attribution, can_tell, gaps } = self;
+        linter.end(&attribution.tree.unwrap_or_default());
+        let kinds = [
+            FindingKind::UnsyncedRename,
+            FindingKind::UnsyncedName,
+            FindingKind::EarlyRemoval,
+            FindingKind::OverwriteInPlace,
+            FindingKind::NeverFlushed,
+        ];
+        let unknown = Vec::from_iter(kinds.into_iter().filter(|_| !can_tell));
+        Lint { gaps, unknown, doubts: source.doubts().to_vec(), ..Lint::default() }
+            .with(linter.findings)
+    }
 }
 
 impl Linter {

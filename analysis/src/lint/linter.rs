@@ -5,7 +5,7 @@ use std::rc::Rc;
 use iolog::state::{Footprint, OpenRanges, OpenRequest, Outcome, PerDevice, SizeTracker};
 use iolog::{
     Body, Complete, Content, Durability, Event, Extent, Header, Op, OpKind, Ordering, Pairing,
-    Payload, Promise, Result, Source, Start, Window,
+    Payload, Promise, Result, Source, Start,
 };
 
 use super::Lint;
@@ -15,21 +15,7 @@ use super::stale::{self, STALE};
 use super::unflushed::{RESIZE_PLACE, Unflushed};
 use crate::bytes::{Bytes, Kept, zero_digest};
 use crate::request::Attribution;
-use crate::walk::{tells_durability, walk};
-
-impl Lint {
-    /// Reads `source`, and lists up to `max_each` findings of each kind and severity.
-    ///
-    /// Events before the window tell what the disk holds, but give no findings.
-    pub fn of(source: &mut dyn Source, window: Window, max_each: usize) -> Result<Self> {
-        if source.header().is_folder {
-            return super::folder::lint(source, window, max_each);
-        }
-        let mut linter = Linter::new(source.header(), max_each);
-        walk(source, window, |event, inside| linter.observe(event, inside))?;
-        Ok(linter.finish(source))
-    }
-}
+use crate::walk::tells_durability;
 
 /// Comparing each of many overlapping requests with all the others would take quadratic time.
 const MAX_PARTNERS: usize = 16;
@@ -116,7 +102,7 @@ impl Disk {
     }
 }
 
-pub(crate) struct Linter {
+pub(super) struct DiskLinter {
     disks: PerDevice<Disk>,
     checks: Checks,
 }
@@ -137,8 +123,8 @@ struct Checks {
     lint: Lint,
 }
 
-impl Linter {
-    pub(crate) fn new(header: &Header, max_each: usize) -> Self {
+impl DiskLinter {
+    pub(super) fn new(header: &Header, max_each: usize) -> Self {
         let block_bytes = header.digest_block.size_bytes();
         let checks = Checks {
             ordering: header.ordering,
@@ -155,7 +141,7 @@ impl Linter {
         Self { disks: PerDevice::new(header, Disk::new), checks }
     }
 
-    pub(crate) fn observe(&mut self, event: &Event<'_>, inside: bool) -> Result<()> {
+    pub(super) fn observe(&mut self, event: &Event<'_>, inside: bool) -> Result<()> {
         let (checks, number) = (&mut self.checks, event.number);
         match (&event.body, self.disks.observe(event)) {
             (Body::Start(start), _) if checks.ordering == Ordering::StartsOnly => {
@@ -188,7 +174,7 @@ impl Linter {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self, source: &dyn Source) -> Lint {
+    pub(super) fn finish(mut self, source: &dyn Source) -> Lint {
         let mut tells_durability = true;
         for (_, disk) in self.disks.into_named() {
             tells_durability &= disk.tells_durability;

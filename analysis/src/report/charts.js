@@ -1,174 +1,204 @@
-"use strict";
-// Units and charts. Text reaches the page only as text nodes.
+// The charts. Each is made for all logs at once, so that they share their scales.
 
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+// With more in view, requests are drawn only as sums.
+const MAX_SINGLE = 2000;
+const MAX_LANES = 48;
+const isSingle = (shown) => shown.rows.length <= MAX_SINGLE;
+const highest = (values, least = 1) => values.reduce((most, value) => Math.max(most, value ?? least), least);
+const lowest = (values, most) => values.reduce((least, value) => Math.min(least, value ?? most), most);
 
-function scaled(step, units) {
-  return (value, digits = 3) => {
-    if (value == null) return "unknown";
-    let power = 0;
-    for (; value >= step && power < units.length - 1; power++) value /= step;
-    return `${value >= 1000 ? Math.round(value) : Number(value.toPrecision(digits))}${units[power]}`;
-  };
-}
-const bytes = scaled(1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"]);
-const time = scaled(1000, [" ns", " µs", " ms", " s"]);
-const amount = scaled(1000, ["", "k", "M", "G", "T"]);
-const whole = (value) => (value == null ? "unknown" : Math.round(value).toLocaleString("en"));
-const perSecond = (unit) => (value) => (value == null ? "unknown" : `${unit(value)}/s`);
-const byteRate = perSecond(bytes);
-
-// An axis with round ticks: whole numbers, and powers of two for bytes.
-function axis(low, high, format, most, binary = false) {
-  const rough = Math.max((high - low) / most, 1);
-  const decade = 10 ** Math.floor(Math.log10(rough));
-  const step = binary ? 2 ** Math.ceil(Math.log2(rough)) : decade * [1, 2, 5, 10].find((n) => n * decade >= rough);
-  const first = Math.ceil(low / step) * step;
-  const ticks = Array.from({ length: most + 1 }, (_, n) => first + n * step).filter((tick) => tick <= high);
-  return { low, high: Math.max(high, low + 1), format, ticks };
+function chart(title, legend, picture) {
+  const keys = legend.map((name) => html("span", {}, html("b", { class: name }, "■ "), name));
+  const heading = html("div", { class: "heading" }, html("h3", {}, title), html("div", { class: "legend" }, ...(picture ? keys : [])));
+  return html("div", { class: "chart" }, heading, picture ?? note("Unknown: the log does not say."));
 }
 
-// Draws the axes. `describe` words the values under the pointer.
-function frame(width, height, x, y, describe) {
-  const [left, right, top, bottom] = [78, width - 26, 8, height - 22];
-  const root = svg("svg", { width, height, role: "img" });
-  const px = (value) => left + ((value - x.low) / (x.high - x.low)) * (right - left);
-  const py = (value) => bottom - ((value - y.low) / (y.high - y.low)) * (bottom - top);
-  for (const tick of y.ticks) {
-    root.append(
-      svg("line", { class: "rule", x1: left, x2: right, y1: py(tick), y2: py(tick) }),
-      svg("text", { x: left - 6, y: py(tick) + 4, "text-anchor": "end" }, y.format(tick)),
-    );
-  }
-  for (const tick of x.ticks) {
-    root.append(
-      svg("line", { class: "rule", x1: px(tick), x2: px(tick), y1: bottom, y2: bottom + 4 }),
-      svg("text", { x: px(tick), y: height - 5, "text-anchor": "middle" }, x.format(tick)),
-    );
-  }
-  const tip = document.getElementById("tip");
-  root.onpointermove = (event) => {
-    const box = root.getBoundingClientRect();
-    const across = (event.clientX - box.left - left) / (right - left);
-    const up = (bottom - (event.clientY - box.top)) / (bottom - top);
-    const inside = across >= 0 && across < 1 && up >= 0 && up < 1;
-    tip.textContent = inside ? describe(x.low + across * (x.high - x.low), y.low + up * (y.high - y.low)) : "";
-    tip.hidden = !tip.textContent;
-    tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight)}px`;
-  };
-  root.onpointerleave = () => (tip.hidden = true);
-  return { root, px, py, top, bottom };
+const titled = (title, log) => (logs.length > 1 ? `${title} (${"AB"[log.index]})` : title);
+const stepText = (log, along, step) => [step, step + 1].map((edge) => position(log, along.edge(edge), along.width)).join(" to ");
+
+// One request, which can be pointed at and clicked.
+function shape({ log }, row, view, box) {
+  const status = log.names[row.status];
+  const classes = ["request", KINDS[row.kind], /^(failed|unfinished)/.test(status) && "amiss", view.request === keyOf(log, row) && "selected"];
+  const tip = `${log.names[row.op]} #${row.id} ${log.names[row.place]}\n${row.latency == null ? status : time(row.latency)}`;
+  return Object.assign(svg("rect", { ...box, class: classes.filter(Boolean).join(" "), "data-event": row.event }), { row, tip });
 }
 
-// How a log's bins and marks lie along the horizontal axis, which spans `span` from its first bin.
-function clock(log, span, width) {
-  const { first_bin, bin_width, bins } = log.timeline;
-  const low = first_bin * bin_width;
-  const digits = Math.min(12, 3 + Math.max(0, Math.ceil(Math.log10((low + span) / span))));
-  const format = log.timed ? (ns) => time(ns, digits) : (number) => `event ${whole(number)}`;
-  const index = (at) => Math.floor((at - low) / bin_width);
-  const marks = log.marks
-    .map((mark) => ({ name: mark.name, at: log.timed ? mark.time_ns : mark.event }))
-    .filter((mark) => mark.at != null && mark.at >= low && mark.at <= low + span);
-  return {
-    x: axis(low, low + span, format, Math.max(2, Math.floor(width / 110))),
-    edge: (bin) => low + bin * bin_width,
-    index,
-    describe(at, lines) {
-      if (!bins[index(at)]) return "";
-      const near = marks.filter((mark) => Math.abs(mark.at - at) <= span / 100).slice(0, 5);
-      const from = low + index(at) * bin_width;
-      const heading = `${format(from)} to ${format(from + bin_width)}`;
-      return [heading, ...lines(index(at)), ...near.map((mark) => `mark: ${mark.name}`)].join("\n");
-    },
-    drawMarks({ root, px, top, bottom }) {
-      for (const { at } of marks) root.append(svg("line", { class: "mark", x1: px(at), x2: px(at), y1: top, y2: bottom }));
-    },
-  };
-}
-
-// Each line has a name, a colour and a value or null for each bin.
-function lineChart(width, log, span, lines, [lowest, highest], format) {
-  const along = clock(log, span, width);
-  const values = (bin) => lines.map((line) => `${line.name}: ${line.values[bin] == null ? "none" : format(line.values[bin])}`);
+// `lines` gives each line's value for the totals of a step, or null.
+function lineCharts(slices, width, view, { title, lines, format, isKnown, hasLabels }) {
+  const isLatency = format === time;
+  const valuesOf = ({ log, along }) =>
+    Object.entries(lines).map(([name, value]) => ({ name, values: along.all.map((step) => (isKnown(log) ? value(step, along.width / 1e9) : null)) }));
+  const dotsOf = (shown) => (isLatency && isSingle(shown) ? shown.rows.filter((row) => row.timed && row.at >= shown.from) : []);
+  const values = slices.flatMap((shown) => [...valuesOf(shown).flatMap((line) => line.values), ...dotsOf(shown).map((row) => row.latency)]);
+  const most = highest(values);
   // Latencies lie orders of magnitude apart, so their axis counts powers of ten.
-  const level = format === time ? (ns) => Math.log10(Math.max(ns, 1)) : (value) => value;
-  const y = format === time
-    ? axis(Math.floor(level(lowest)), Math.ceil(level(highest)), (power) => time(10 ** power), 6)
-    : axis(0, highest, format, 4, format === byteRate);
-  const plot = frame(width, 150, along.x, y, (at) => along.describe(at, values));
-  along.drawMarks(plot);
-  for (const { values, colour } of lines.toReversed()) {
-    const steps = values.map((value, bin) => {
-      if (value == null) return "";
-      const point = `${plot.px(along.edge(bin))} ${plot.py(level(value))}`;
-      return `${values[bin - 1] == null ? "M" : "L"}${point}H${plot.px(along.edge(bin + 1))}`;
-    });
-    plot.root.append(svg("path", { d: steps.join(""), fill: "none", stroke: colour, "stroke-width": 1.5 }));
-  }
-  return plot.root;
-}
-
-function heatMap(width, log, span, colours) {
-  const { bins, row_bytes } = log.timeline;
-  const along = clock(log, span, width);
-  let [rows, hottest] = [1, 1];
-  for (const counts of bins.flatMap((bin) => bin.heat)) {
-    rows = Math.max(rows, counts.findLastIndex((count) => count > 0) + 1);
-    hottest = Math.max(hottest, ...counts);
-  }
-  const describe = (at, offset) => {
-    const row = Math.floor(offset / row_bytes);
-    return along.describe(at, (bin) => [
-      `offset ${bytes(row * row_bytes)} to ${bytes((row + 1) * row_bytes)}`,
-      `reads: ${whole(bins[bin].heat[0][row])}, changes: ${whole(bins[bin].heat[1][row])}`,
-    ]);
-  };
-  const plot = frame(width, 240, along.x, axis(0, rows * row_bytes, bytes, 6, true), describe);
-  along.drawMarks(plot);
-  const size = { width: plot.px(along.edge(1)) - plot.px(along.edge(0)), height: plot.py(0) - plot.py(row_bytes) };
-  bins.forEach(({ heat: [reads, changes] }, bin) => {
-    reads.forEach((_, row) => {
-      const count = reads[row] + changes[row];
-      if (!count) return;
-      const opacity = Math.min(1, 0.3 + (0.7 * Math.log(1 + count)) / Math.log(1 + hottest));
-      const colour = `color-mix(in srgb, ${colours[0]} ${(100 * reads[row]) / count}%, ${colours[1]})`;
-      const place = { x: plot.px(along.edge(bin)), y: plot.py((row + 1) * row_bytes) };
-      plot.root.append(svg("rect", { ...place, ...size, opacity, style: `fill: ${colour}` }));
-    });
-  });
-  return plot.root;
-}
-
-const powerOf = (bucket) => (bucket.least ? Math.round(Math.log2(bucket.least)) : -1);
-
-// Each set has a name, a colour and buckets. `all` holds every bucket that the axes must fit.
-function barChart(width, sets, all, format) {
-  const [low, high] = [Math.min(...all.map(powerOf)), Math.max(...all.map(powerOf)) + 1];
-  const edge = (power) => format(power < 0 ? 0 : 2 ** power);
-  const count = (set, power) => set.buckets.find((bucket) => powerOf(bucket) === power)?.count ?? 0;
-  const describe = (at) => {
-    const power = Math.floor(at);
-    const counts = sets.map((set) => `${set.name}: ${whole(count(set, power))}`);
-    return [`${edge(power)} to under ${edge(power + 1)}`, ...counts].join("\n");
-  };
-  const y = axis(0, Math.max(...all.map((bucket) => bucket.count)), amount, 4);
-  const plot = frame(width, 150, axis(low, high, edge, Math.max(2, Math.floor(width / 85))), y, describe);
-  const barWidth = (0.84 * (plot.px(1) - plot.px(0))) / sets.length;
-  sets.forEach((set, place) => {
-    for (const bucket of set.buckets) {
-      const height = Math.max(1, plot.bottom - plot.py(bucket.count));
-      const x = plot.px(powerOf(bucket) + 0.08) + place * barWidth;
-      plot.root.append(svg("rect", { x, y: plot.bottom - height, width: barWidth, height, fill: set.colour }));
+  const level = isLatency ? (ns) => Math.log10(Math.max(ns, 1)) : (value) => value;
+  const y = isLatency
+    ? axis(Math.floor(level(lowest(values, most))), Math.floor(level(most)) + 1, (power) => time(10 ** power), 5)
+    : axis(0, most, (value) => format(value), 3, { binary: format === byteRate, reach: true });
+  return slices.map((shown) => {
+    const { log, along } = shown;
+    if (!isKnown(log)) return chart(titled(title, log), [], null);
+    const all = valuesOf(shown);
+    const describe = (at) => {
+      const step = along.stepAt(at);
+      return [stepText(log, along, step), ...all.map(({ name, values }) => `${name}: ${values[step] == null ? "none" : format(values[step])}`)];
+    };
+    const { root, px, py } = timeFrame(title, width, isLatency ? 130 : 96, shown, y, describe, hasLabels);
+    const hasOnlyDots = isLatency && isSingle(shown) && shown.isWhole;
+    for (const { name, values } of hasOnlyDots ? [] : all.toReversed()) {
+      const parts = values.map((value, step) =>
+        value == null ? "" : `${values[step - 1] == null ? "M" : "L"}${px(along.edge(step))} ${py(level(value))}H${px(along.edge(step + 1))}`);
+      if (values.some(Boolean)) root.append(svg("path", { class: `line ${name}`, d: parts.join("") }));
     }
+    for (const row of dotsOf(shown)) root.append(shape(shown, row, view, { x: px(row.at) - 2.5, y: py(level(row.latency)) - 2.5, width: 5, height: 5, rx: 2.5 }));
+    return chart(titled(title, log), hasOnlyDots ? KINDS : Object.keys(lines), root);
   });
-  return plot.root;
+}
+
+function offsetCharts(slices, width, view) {
+  const title = "Offset";
+  const placed = (shown) => shown.rows.filter((row) => row.length);
+  const reach = ({ log, ...shown }) => shown.isWhole
+    ? placed(shown).flatMap((row) => [row.offset, row.offset + row.length])
+    : log.heat.filter(shown.isChosen).flatMap((cell) => [cell.band, cell.band + 1].map((band) => band * log.summary.band_bytes));
+  const ends = slices.flatMap(reach);
+  const [high, low] = [highest(ends), lowest(ends, highest(ends) - 1)];
+  const y = axis(low, high, (offset, step) => bytes(offset, Math.min(digitsFor(offset, step), 7)), 6, { binary: true });
+  return slices.map((shown) => {
+    const { log } = shown;
+    const bandBytes = shown.isWhole ? 2 ** Math.ceil(Math.log2(Math.max(1, (high - low) / 64))) : log.summary.band_bytes;
+    const cells = new Map();
+    const along = steps(shown, "heat", width / 5, (item, step) => {
+      if (shown.isWhole && !item.length) return;
+      const first = item.band ?? Math.floor(item.offset / bandBytes);
+      const count = item.band != null ? 1 : clamp(Math.ceil((item.offset + item.length) / bandBytes) - first, 1, 65);
+      for (let band = 0; band < count; band++) {
+        const key = `${step} ${first + band}`;
+        if (!cells.has(key)) cells.set(key, { step, band: first + band, counts: KINDS.map(() => 0) });
+        cells.get(key).counts[item.kind] += item.count;
+      }
+    });
+    const describe = (at, offset) => {
+      const [step, band] = [along.stepAt(at), Math.floor(offset / bandBytes)];
+      const counts = (cells.get(`${step} ${band}`)?.counts ?? []).flatMap((count, kind) => (count ? [`${KINDS[kind]}: ${whole(count)}`] : []));
+      return [stepText(log, along, step), `offset ${whole(band * bandBytes)} to ${whole((band + 1) * bandBytes)}`, ...counts];
+    };
+    const { root, px, py } = timeFrame(title, width, 170, shown, y, describe);
+    const box = (from, to, offset, end) => {
+      const height = Math.max(3, py(offset) - py(end));
+      return { x: px(from), y: py(offset) - height, width: Math.max(3, px(to) - px(from)), height };
+    };
+    // One path for each colour and shade, since thousands of elements would be slow.
+    const paths = new Map();
+    const hottest = highest([...cells.values()].flatMap((cell) => cell.counts));
+    for (const { step, band, counts } of shown.isWhole && isSingle(shown) ? [] : cells.values()) {
+      const { x, y, width, height } = box(along.edge(step), along.edge(step + 1), band * bandBytes, (band + 1) * bandBytes);
+      const [total, present] = [counts.reduce((sum, count) => sum + count), counts.filter(Boolean).length];
+      // Side by side, each as wide as its share, so that a rare kind is not painted over.
+      let left = x;
+      counts.forEach((count, kind) => {
+        if (!count) return;
+        const part = width * (0.5 / present + (0.5 * count) / total);
+        const key = `${kind} ${Math.round((5 * Math.log(1 + count)) / Math.log(1 + hottest))}`;
+        paths.set(key, `${paths.get(key) ?? ""}M${left.toFixed(1)} ${y.toFixed(1)}h${part.toFixed(1)}v${height.toFixed(1)}h${-part.toFixed(1)}z`);
+        left += part;
+      });
+    }
+    for (const [key, d] of paths) {
+      const [kind, shade] = key.split(" ");
+      root.append(svg("path", { class: `area ${KINDS[kind]}`, opacity: 0.3 + 0.13 * shade, d }));
+    }
+    const largestFirst = isSingle(shown) ? placed(shown).sort((a, b) => b.length - a.length) : [];
+    for (const row of largestFirst) root.append(shape(shown, row, view, box(row.at, row.at + row.width, row.offset, row.offset + row.length)));
+    return chart(titled(title, log), ["read", "write", "other"], root);
+  });
+}
+
+function requestChart(shown, width, view) {
+  const { log, rows, from, to } = shown;
+  const scale = (width - MARGIN.left - MARGIN.right) / (to - from);
+  // Each takes the first lane that is free where it is drawn. When all are taken, they share.
+  const freeFrom = [];
+  const lanes = (isSingle(shown) ? rows : []).map((row, place) => {
+    const left = (row.at - from) * scale;
+    const free = freeFrom.findIndex((end) => end <= left);
+    const lane = free >= 0 ? free : freeFrom.length < MAX_LANES ? freeFrom.length : place % MAX_LANES;
+    freeFrom[lane] = left + Math.max(3, row.width * scale) + 1;
+    return lane;
+  });
+  const laneHeight = clamp(Math.floor(170 / (freeFrom.length || 1)), 4, 14);
+  const height = Math.max(42, freeFrom.length * laneHeight) + MARGIN.top + MARGIN.bottom;
+  const { root, px, top, bottom, left } = timeFrame("Requests", width, height, shown, { low: 0, high: 1, ticks: [] }, () => [], true);
+  for (const [low, high] of log.summary?.stretches.filter(([low, high]) => low <= to && high >= from) ?? []) {
+    root.prepend(svg("rect", { class: "stretch", x: px(low), y: top, width: Math.max(1, px(high) - px(low)), height: bottom - top }));
+  }
+  lanes.forEach((lane, place) => {
+    const row = rows[place];
+    const box = { x: px(row.at), width: Math.max(3, px(row.at + row.width) - px(row.at)) };
+    // A flush concerns all that came before it, so it shades every lane.
+    if (KINDS[row.kind] === "flush") root.prepend(svg("rect", { ...box, class: "area flush", opacity: 0.13, y: top, height: bottom - top }));
+    root.append(shape(shown, row, view, { ...box, y: top + lane * laneHeight, height: laneHeight - 1 }));
+  });
+  if (!isSingle(shown)) root.append(svg("text", { x: left + 8, y: top + 26 }, "Zoom in to see single requests."));
+  return chart(titled("Requests", log), KINDS, root);
+}
+
+function timeCharts(slices, width, view) {
+  const withTotals = slices.map((shown) => ({ ...shown, along: totals(shown, width / 5) }));
+  const byKind = (kinds, value) => Object.fromEntries(kinds.map((name) => [name, (step, seconds) => value(step[KINDS.indexOf(name)], seconds)]));
+  const top = (key, isSet) => (step) => (step.some((total) => total[isSet]) ? highest(step.map((total) => total[key]), 0) : null);
+  const isTimed = (log) => log.timed;
+  const all = [
+    { title: "Throughput", format: byteRate, isKnown: isTimed, hasLabels: true, lines: byKind(["read", "write"], (total, seconds) => total.bytes / seconds) },
+    { title: "IOPS", format: perSecond(amount), isKnown: isTimed, lines: byKind(KINDS, (total, seconds) => total.count / seconds) },
+    {
+      title: "Latency", format: time, isKnown: (log) => log.stats.latency_ns != null,
+      lines: { ...byKind(KINDS, (total) => (total.timed ? total.latencySum / total.timed : null)), slowest: top("latencyMax", "timed") },
+    },
+    { title: "Queue depth", format: whole, isKnown: (log) => log.paired, lines: { highest: top("depth", "count") } },
+  ];
+  return [
+    ...all.flatMap((lines) => lineCharts(withTotals, width, view, lines)),
+    ...offsetCharts(slices, width, view),
+    ...slices.map((shown) => requestChart(shown, width, view)),
+  ];
+}
+
+function distributions(title, key, format, width) {
+  const powerOf = (bucket) => (bucket.least ? Math.round(Math.log2(bucket.least)) : -1);
+  const countsOf = ({ stats }) => {
+    const counts = KINDS.map(() => new Map());
+    for (const [name, op] of Object.entries(stats.requests)) {
+      const own = counts.at(KINDS.indexOf(name));
+      for (const bucket of op[key]?.buckets ?? []) own.set(powerOf(bucket), (own.get(powerOf(bucket)) ?? 0) + bucket.count);
+    }
+    return counts;
+  };
+  const all = logs.flatMap(countsOf).flatMap((counts) => [...counts]);
+  const powers = all.map(([power]) => power);
+  const edge = (power) => format(power < 0 ? 0 : 2 ** power);
+  return logs.map((log) => {
+    const counts = countsOf(log);
+    if (!counts.some((own) => own.size)) return chart(titled(title, log), [], null);
+    const describe = (at) => [
+      `${edge(Math.floor(at))} to under ${edge(Math.floor(at) + 1)}`,
+      ...counts.map((own, kind) => `${KINDS[kind]}: ${whole(own.get(Math.floor(at)) ?? 0)}`),
+    ].join("\n");
+    const x = axis(Math.min(...powers), Math.max(...powers) + 1, edge, Math.max(2, Math.floor(width / 85)));
+    // The buckets double, so round times lie between their edges.
+    if (format === time) {
+      const decades = axis(x.low * Math.log10(2), x.high * Math.log10(2), edge, Math.max(2, Math.floor(width / 85))).ticks;
+      if (decades.length > 1) x.ticks = decades.map((decade) => decade * Math.log2(10));
+    }
+    const y = axis(0, highest(all.map(([, count]) => count)), (count) => amount(count), 4, { reach: true });
+    const { root, px, py, bottom } = frame(title, width, 150, x, y, describe);
+    const barWidth = (0.84 * (px(x.low + 1) - px(x.low))) / KINDS.length;
+    counts.forEach((own, kind) => own.forEach((count, power) => {
+      const height = Math.max(1, bottom - py(count));
+      root.append(svg("rect", { class: `area ${KINDS[kind]}`, x: px(power + 0.08) + kind * barWidth, y: bottom - height, width: barWidth, height }));
+    }));
+    return chart(titled(title, log), KINDS.filter((_, kind) => counts[kind].size), root);
+  });
 }

@@ -1,41 +1,63 @@
-//! One page to look at: figures, findings and charts of one log, or of two side by side.
+//! One page to explore: figures, findings and charts of one log, or of two side by side.
 
+mod digest;
+mod rows;
 mod timeline;
 
 use std::io::Write;
 
-use iolog::{Body, End, Header, Ordering, Result, Source, Window};
-use serde::Serialize;
+use iolog::{Body, End, Header, Ordering, Payload, Result, Source, Window};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use self::rows::RowWriter;
 use self::timeline::Timeline;
 use crate::lint::Linter;
 use crate::stats::Counter;
-use crate::walk::walk_one_disk;
+use crate::walk::walk;
 
 // These bound the page's size, whatever the log holds.
-const FINDINGS_EACH: usize = 3;
-const MAX_MARKS: usize = 200;
+const FINDINGS_EACH: usize = 10;
+const MAX_MARKS: usize = 1000;
 const MAX_METADATA: usize = 32;
 const MAX_ERRORS: usize = 32;
 const NAME_BYTES: usize = 100;
 const SENTENCE_BYTES: usize = 700;
 
+const SCRIPTS: [&str; 6] = [
+    include_str!("units.js"),
+    include_str!("data.js"),
+    include_str!("plot.js"),
+    include_str!("charts.js"),
+    include_str!("explorer.js"),
+    include_str!("page.js"),
+];
+
 /// What a page shows of one log. The layout of its serialized form may change between releases.
-#[derive(Debug, Serialize)]
-pub struct Report(Value);
+#[derive(Debug)]
+pub struct Report {
+    figures: Value,
+    /// What only the page needs.
+    requests: Value,
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.figures.serialize(out)
+    }
+}
 
 impl Report {
     /// Reads `source`, which the page calls `name`.
     pub fn of(source: &mut dyn Source, window: Window, name: &str) -> Result<Self> {
         let header = source.header().clone();
-        header.require_disks()?;
-        let mut counter = Counter::new(&header, None);
-        let mut linter = Linter::new(&header, FINDINGS_EACH);
+        let (mut counter, mut rows) = (Counter::new(&header, None), RowWriter::new(&header));
+        let mut linter = Linter::new(source, FINDINGS_EACH);
         // The one by event number is for a log in which no request turns out to have a time.
         let (mut by_time, mut by_event) = (Timeline::new(), Timeline::new());
         let (mut marks, mut mark_count, mut untimed) = (Vec::new(), 0u64, 0u64);
-        walk_one_disk(source, window, |event, inside| {
+        walk(source, window, |event, inside| {
+            rows.observe(event, inside, &counter.attribution, counter.depth)?;
             counter.observe(event, inside)?;
             match (event.body, event.time_ns) {
                 _ if !inside => {}
@@ -59,8 +81,15 @@ impl Report {
         })?;
         let (mut stats, mut lint) = (counter.finish()?, linter.finish(source));
         stats.errors = stats.errors.into_iter().take(MAX_ERRORS).collect();
-        lint.findings.iter_mut().for_each(|finding| finding.details.clear());
-        let mut report = json!({
+        let finding_events = Vec::from_iter(lint.findings.iter_mut().map(|finding| {
+            let actions = finding.actions.drain(..).map(|action| action.event);
+            Vec::from_iter(finding.details.drain(..).map(|request| request.event).chain(actions))
+        }));
+        let mut requests = digest::digest(rows.finish()?, &finding_events)?;
+        requests["finding_events"] = json!(finding_events);
+        requests["is_folder"] = header.is_folder.into();
+        requests["has_data"] = (header.write_payload == Payload::Data).into();
+        let mut figures = json!({
             "name": name,
             "settings": settings(&header),
             "paired": header.ordering == Ordering::Paired,
@@ -73,25 +102,29 @@ impl Report {
             "untimed_requests": untimed,
             "timeline": if by_time.is_empty() { by_event } else { by_time },
         });
-        tame(&mut report, NAME_BYTES);
-        Ok(Self(report))
+        tame(&mut figures, NAME_BYTES);
+        Ok(Self { figures, requests })
     }
 
-    /// Writes a page that needs no other file and is under 2 MB. With `other`, it compares them.
+    /// The words by which `iolog` reads the same log, for the commands that the page offers. The first is its path.
+    #[must_use]
+    pub fn read_with(mut self, words: &[String]) -> Self {
+        let are_plain = words.iter().all(|word| tamed(word, usize::MAX) == *word);
+        self.requests["words"] = json!(are_plain.then_some(words));
+        self
+    }
+
+    /// Writes a page that needs no other file. With `other`, it compares them.
     pub fn write_html(&self, other: Option<&Self>, mut out: impl Write) -> Result<()> {
-        let logs = Value::from_iter([self].into_iter().chain(other).map(|log| log.0.clone()));
+        let logs = Value::from_iter([self].into_iter().chain(other).map(|report| {
+            let mut log = report.figures.clone();
+            (log["timeline"], log["requests"]) = (Value::Null, report.requests.clone());
+            log
+        }));
         // Without this character, no text can end the element that holds it.
         let logs = logs.to_string().replace('<', "\\u003c");
-        let (style, charts) = (include_str!("page.css"), include_str!("charts.js"));
-        let page = include_str!("page.js");
-        Ok(write!(
-            out,
-            include_str!("page.html"),
-            style = style,
-            logs = logs,
-            charts = charts,
-            page = page
-        )?)
+        let (style, script) = (include_str!("page.css"), SCRIPTS.concat());
+        Ok(write!(out, include_str!("page.html"), style = style, logs = logs, script = script)?)
     }
 }
 
@@ -110,23 +143,23 @@ fn settings(header: &Header) -> Vec<(&str, String)> {
     settings
 }
 
-/// Shortens every string, and spells out the characters that are invisible or reorder text.
+/// Shortens it, and spells out the characters that are invisible or reorder text.
+fn tamed(text: &str, max_bytes: usize) -> String {
+    let mut tamed = String::new();
+    for c in text.chars() {
+        match c {
+            _ if tamed.len() >= max_bytes => return tamed + "…",
+            '"' | '\'' | '\\' => tamed.push(c),
+            _ => tamed.extend(c.escape_debug()),
+        }
+    }
+    tamed
+}
+
+/// The same for every string.
 fn tame(value: &mut Value, max_bytes: usize) {
     match value {
-        Value::String(text) => {
-            let mut tamed = String::new();
-            for c in text.chars() {
-                match c {
-                    _ if tamed.len() >= max_bytes => {
-                        tamed.push('…');
-                        break;
-                    }
-                    '"' | '\'' | '\\' => tamed.push(c),
-                    _ => tamed.extend(c.escape_debug()),
-                }
-            }
-            *text = tamed;
-        }
+        Value::String(text) => *text = tamed(text, max_bytes),
         Value::Array(items) => items.iter_mut().for_each(|item| tame(item, max_bytes)),
         Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| {
             tame(

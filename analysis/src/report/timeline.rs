@@ -1,4 +1,4 @@
-//! A log over time, in a fixed number of bins that widen as the log goes on.
+//! The `timeline` of a report's JSON: a log over time, in a fixed number of bins that widen as the log goes on.
 
 use iolog::{Body, Event, OpKind};
 use serde::Serialize;

@@ -122,7 +122,7 @@ struct Disk {
 #[derive(Default)]
 pub(crate) struct Counter {
     ordering: Ordering,
-    attribution: Attribution,
+    pub(crate) attribution: Attribution,
     /// Those that started inside the window.
     open: OpenRequests,
     tally: Tally,

@@ -169,3 +169,38 @@ pub(crate) fn version_of(first_lines: &[String]) -> Option<Version> {
     let first = first_lines.first()?.as_bytes();
     Some(header(first)?.unwrap_or(Version::Three))
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn the_quick_way_agrees_with_the_careful_one() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+        let strays =
+            ["", " ", "\t", "\r", "\n", "#", "7", "read", "write ", "99999999999999999999", "é"];
+        let mut quick_count = 0;
+        for _ in 0..20_000 {
+            let (version, stamp) =
+                *[(Version::Two, ""), (Version::Three, "12 ")].choose(&mut rng).unwrap();
+            let mut text = format!(
+                "{stamp}/dev/a {} 123456789 4096\n",
+                ["read", "write", "trim"].choose(&mut rng).unwrap()
+            );
+            let at = rng.random_range(0..text.len());
+            text.replace_range(at..at + rng.random_range(0..2), strays.choose(&mut rng).unwrap());
+            let Some((quick, length)) = parse_usual(text.as_bytes(), version) else { continue };
+            assert_eq!(text.find(['\n', '\r']), Some(length - 1), "{text:?}");
+            let careful = parse(&text.as_bytes()[..length - 1], version).expect(&text);
+            let [quick, careful] =
+                [quick, careful].map(|line| (line.stamp, line.file, line.action, line.extent));
+            assert_eq!(quick, careful, "{text:?}");
+            quick_count += 1;
+        }
+        assert!(quick_count > 1000);
+    }
+}

@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     window: WindowArgs,
     /// Keep no more than this of each payload, to share a trace without its data
-    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES))]
+    #[arg(long, value_name = "FORM", value_parser = one_of::<Payload>(Payload::NAMES))]
     payloads: Option<Payload>,
     /// How a native log's frames are stored [default: as in the input]
     #[arg(long, value_name = "METHOD", value_parser = one_of::<Compression>(Compression::NAMES))]

@@ -9,7 +9,7 @@ use iolog_analysis::Diff;
 
 use crate::args::LogArgs;
 use crate::console::{self, row};
-use crate::units::{self, parse_size};
+use crate::units::{self, parse_shift};
 
 #[derive(Args)]
 #[command(override_usage = "iolog diff [OPTIONS] <UPPER> <LOWER>
@@ -24,8 +24,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "UPPER,LOWER", value_parser = parse_names, conflicts_with_all = ["lower", "device"])]
     between: Option<(String, String)>,
     /// How much higher the layer is meant to make each offset; it may be negative
-    #[arg(long, value_name = "BYTES", default_value = "0", value_parser = parse_shift, allow_hyphen_values = true)]
-    shift: i64,
+    #[arg(long, alias = "shift", value_name = "BYTES", default_value = "0", value_parser = parse_shift, allow_hyphen_values = true)]
+    offset: i64,
     /// The most findings to print, except in JSON
     #[arg(long, value_name = "N", default_value_t = 50)]
     max_findings: usize,
@@ -41,21 +41,16 @@ fn parse_names(text: &str) -> Result<(String, String), String> {
     Ok((text[..*middle].to_owned(), text[middle + 1..].to_owned()))
 }
 
-fn parse_shift(text: &str) -> Result<i64, String> {
-    let (sign, size) = text.strip_prefix('-').map_or((1, text), |size| (-1, size));
-    i64::try_from(parse_size(size)?).map(|bytes| sign * bytes).map_err(|error| error.to_string())
-}
-
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let diff = match (&arguments.between, &arguments.lower) {
         (Some((upper, lower)), _) => console::analyse(&mut arguments.log.open_all()?, |trace| {
-            Diff::of_devices(trace, [upper, lower], arguments.shift)
+            Diff::of_devices(trace, [upper, lower], arguments.offset)
         })?,
         (None, lower) => {
             let [mut upper, mut lower] =
-                arguments.log.open_beside(&lower.clone().unwrap_or_default())?;
+                arguments.log.open_beside(&lower.clone().unwrap_or_default(), false)?;
             let diff = console::analyse(&mut upper, |upper| {
-                Diff::of_logs(upper, &mut lower, arguments.shift)
+                Diff::of_logs(upper, &mut lower, arguments.offset)
             })?;
             console::warn_all(&lower.take_typed_warnings());
             if diff

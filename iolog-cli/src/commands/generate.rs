@@ -55,10 +55,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "TIME", default_value = "100us", value_parser = parse_duration)]
     latency: Duration,
     /// What reads carry
-    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Digest)]
+    #[arg(long, value_name = "FORM", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Digest)]
     reads: Payload,
     /// What writes carry
-    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Data)]
+    #[arg(long, value_name = "FORM", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Data)]
     writes: Payload,
     /// How frames are stored [default: none]
     #[arg(long, value_name = "METHOD", value_parser = one_of::<Compression>(Compression::NAMES))]

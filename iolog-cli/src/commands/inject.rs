@@ -52,8 +52,8 @@ pub(crate) struct Arguments {
     #[arg(long, help_heading = "Recording")]
     trace: bool,
     /// Show an image as a file, through FUSE [default: serve it over NBD]
-    #[arg(long, conflicts_with = "trace", help_heading = "Recording")]
-    mount: bool,
+    #[arg(long, alias = "mount", conflicts_with = "trace", help_heading = "Recording")]
+    fuse: bool,
     /// What the image is, where its name does not say
     #[arg(long, value_name = "FORMAT", value_parser = one_of::<ImageFormat>(ImageFormat::NAMES), help_heading = "Recording")]
     image_format: Option<ImageFormat>,
@@ -163,7 +163,7 @@ impl Arguments {
             .arg(run.log())
             .args(self.format_flag());
         recorder.args(self.trace.then_some(["--trace", "--sample=stack"]).into_iter().flatten());
-        if self.mount {
+        if self.fuse {
             recorder.arg("--mount").arg(run.folder.path().join("mount"));
         }
         if let Some(fault) = fault {

@@ -83,7 +83,7 @@ commands! {
     Blame(blame),
     /// List the ranges of the disk that were read or changed
     Map(map),
-    /// Write a page of charts and findings for one log, or compare two
+    /// Write a page on which to explore one log, or compare two
     Report(report),
     /// Print a log's events, as text or JSON Lines
     Dump(dump),

@@ -9,7 +9,7 @@ use iolog_analysis::Report;
 use iolog_formats::{OutputFile, write_json};
 use serde_json::json;
 
-use crate::args::QueryArgs;
+use crate::args::{LogArgs, QueryArgs};
 use crate::console;
 
 #[derive(Args)]
@@ -28,8 +28,8 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut traces = match &arguments.other {
-        Some(other) => Vec::from(arguments.query.log.open_beside(other)?),
-        None => vec![arguments.query.log.open()?],
+        Some(other) => Vec::from(arguments.query.log.open_beside(other, true)?),
+        None => vec![arguments.query.log.open_all()?],
     };
     let file = arguments.output.as_deref().map(|path| {
         traces.iter().try_for_each(|trace| trace.refuse_as_output(path))?;
@@ -37,12 +37,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     });
     let file = file.transpose()?;
     let paths = [&arguments.query.log.log].into_iter().chain(&arguments.other);
-    let reports = traces.iter_mut().zip(paths).map(|(trace, path)| {
+    let reports = traces.iter_mut().zip(paths).enumerate().map(|(place, (trace, path))| {
         let mut log = arguments.query.log.clone();
         log.log.clone_from(path);
         let window = arguments.query.window.window(&log)?;
         let name = trace.name().to_owned();
-        console::analyse(trace, |trace| Report::of(trace, window, &name))
+        let is_only_for_first =
+            |flag: &String| flag.starts_with("--format=") || flag.starts_with("--columns=");
+        let mut words = LogArgs::given_flags();
+        words.retain(|flag| place == 0 || !is_only_for_first(flag));
+        words.insert(0, if log.is_pipe() { "LOG".into() } else { path.display().to_string() });
+        Ok(console::analyse(trace, |trace| Report::of(trace, window, &name))?.read_with(&words))
     });
     let reports = reports.collect::<Result<Vec<_>>>()?;
     if let Some(mut file) = file {

@@ -1,33 +1,11 @@
-//! The report is small, and draws itself in a browser whatever text the log holds.
+//! The report is small, and can be explored in a browser whatever text the log holds.
 
+use iolog_tests::browser::Browser;
 use iolog_tests::outside::has;
 use iolog_tests::scratch::Scratch;
 use serde_json::json;
 
 use crate::support::{jsonl, scratch};
-
-/// Points at the first chart, and notes whether the page is wider than the window.
-const PROBE: &str = r#"<script>
-    const chart = document.querySelector("svg"), box = chart.getBoundingClientRect();
-    chart.dispatchEvent(new PointerEvent("pointermove", {clientX: box.left + 80, clientY: box.top + 99}));
-    document.body.dataset.fits = document.documentElement.scrollWidth <= innerWidth;
-</script>"#;
-
-/// The page's elements once its scripts have run without an error.
-fn shown(scratch: &Scratch, logs: &str) -> String {
-    scratch.ok(&format!("iolog report {logs} -o page.html --force"));
-    scratch.write("probed.html", [scratch.read("page.html"), PROBE.into()].concat());
-    // As root it does not start with its sandbox.
-    let sandbox = if scratch.ok("id -u").stdout == "0\n" { "--no-sandbox" } else { "" };
-    let browser = scratch.ok(&format!(
-        "chromium --headless {sandbox} --disable-gpu --disable-quic --no-first-run --disable-sync \
-         --disable-background-networking --disable-component-update --user-data-dir=profile \
-         --enable-logging=stderr --window-size=500,900 --dump-dom probed.html"
-    ));
-    assert!(!browser.stderr.contains(":CONSOLE"), "{}", browser.stderr);
-    assert!(browser.stdout.contains(r#"data-fits="true""#));
-    browser.stdout[..browser.stdout.find("<script").unwrap()].to_owned()
-}
 
 /// As much hostile text as a page has places for, and requests all over the disk.
 fn crowded_log() -> String {
@@ -68,22 +46,229 @@ fn it_stays_under_2_mb_and_never_replaces_an_input() {
     );
 }
 
+/// 6,000 requests, 1 ms apart, on two disks and by two processes. Request 4,001 is slow, and 5,001 fails.
+fn write_two_disks(scratch: &Scratch, name: &str) {
+    let mut log = jsonl(r#"header write_payload="data"; device name="root""#);
+    log += &format!("{}\n", json!({"event": "device", "name": "it's data"}));
+    log += &jsonl(r#"context 1 pid=10 name="db"; context 2 pid=20 name="backup""#);
+    for id in 1..=6000u64 {
+        let (op, time_ns) = (["flush", "write", "read"][id as usize % 3], id * 1_000_000);
+        let device = ["root", "it's data"][id as usize % 2];
+        let mut start = json!({"event": "start", "id": id, "op": op, "device": device, "time_ns": time_ns, "origin": 1 + id / 3001});
+        if op != "flush" {
+            (start["offset"], start["length"]) = (((1 << 60) + id * 4097).into(), 512.into());
+        }
+        let (latency_ns, error) =
+            (if id == 4001 { 900_000 } else { 100_000 + id % 7 }, if id == 5001 { 5 } else { 0 });
+        log += &format!(
+            "{start}\n{}\n",
+            json!({"event": "complete", "id": id, "time_ns": time_ns + latency_ns, "error": error})
+        );
+        if id % 2000 == 0 {
+            log += &format!(
+                "{}\n",
+                json!({"event": "mark", "name": format!("phase-{id}"), "time_ns": time_ns + 950_000})
+            );
+        }
+    }
+    scratch.write(name, log);
+}
+
+/// The page of these logs, open in a browser.
+fn explore(scratch: &Scratch, logs: &str) -> Browser {
+    scratch.ok(&format!("iolog report {logs} -o page.html --force"));
+    let mut browser = Browser::start(scratch);
+    browser.open("page.html");
+    browser
+}
+
+fn count_in_view(browser: &mut Browser) -> u64 {
+    let text = browser.texts("#coverage p").remove(0).replace(',', "");
+    text.split(' ').find_map(|word| word.parse().ok()).expect(&text)
+}
+
+fn choose(browser: &mut Browser, filter: &str, first_letter: &str) {
+    browser.value(&format!("all('select[name={filter}]')[0].focus()"));
+    browser.press(first_letter);
+    browser.value("document.activeElement.blur()");
+}
+
+const BARS: &str = "svg[aria-label=Requests] .request";
+
 #[test]
-fn chromium_draws_it_without_a_script_error() {
+fn a_drag_zooms_every_chart_and_a_click_gives_commands_that_run() {
     if !has(&["chromium"]) {
         return;
     }
     let scratch = scratch();
-    ["ext4.blktrace.0", "ext4.blktrace.1", "ext4.logwrites.gz"]
-        .iter()
-        .for_each(|name| scratch.copy_data(name, name));
+    write_two_disks(&scratch, "log");
+    let mut browser = explore(&scratch, "log");
+    browser.look("whole");
+    assert_eq!((count_in_view(&mut browser), browser.texts(BARS).len()), (6000, 0));
+    assert_eq!(
+        browser.texts("svg[aria-label=Throughput] .tick"),
+        ["1 s", "2 s", "3 s", "4 s", "5 s", "6 s"]
+    );
+    assert_eq!(
+        browser.texts("svg[aria-label=Throughput] .label"),
+        ["phase-2000", "phase-4000", "phase-6000"]
+    );
+
+    browser.drag("svg[aria-label=Latency]", 0.66, 0.68);
+    let count = count_in_view(&mut browser);
+    assert!((120..145).contains(&count), "{count}");
+    assert_eq!(browser.texts(BARS).len() as u64, count);
+    let ticks = browser.texts("svg[aria-label=Latency] .tick");
+    assert!(ticks.contains(&"4 s".into()) && ticks.len() > 3, "{ticks:?}");
+    for chart in ["Throughput", "IOPS", "Queue depth", "Offset", "Requests"] {
+        assert_eq!(browser.texts(&format!("svg[aria-label='{chart}'] .tick")), ticks);
+    }
+
+    browser.click(&format!("{BARS}[data-event='8006']"));
+    browser.look("request");
+    let details = browser.texts("#details").remove(0);
+    // Past 2^53, where a script's numbers lose digits.
+    let bytes = format!("{}+512", (1u64 << 60) + 4001 * 4097);
+    for fact in ["read #4001", "900 µs", "backup[20]", "it's data", "phase-4000", &bytes] {
+        assert!(details.contains(fact), "{fact}: {details}");
+    }
+    let commands = browser.texts("#details code");
+    assert_eq!(commands[0], "iolog serve log --at event:8007");
+    for command in &commands[1..] {
+        scratch.write("command", command.replace("iolog", "$IOLOG"));
+        scratch.ok("sh command").says("#4001");
+    }
+
+    let fragment = browser.value("location.hash");
+    browser.open(&format!("page.html{}", fragment.as_str().unwrap()));
+    assert_eq!(
+        (count_in_view(&mut browser), browser.texts("#details").remove(0)),
+        (count, details)
+    );
+    browser.open("page.html#from=x&to=-5&request=B1&op=%3Cb%3E");
+    browser.look("nonsense");
+}
+
+#[test]
+fn filters_keys_and_links_change_the_view() {
+    if !has(&["chromium"]) {
+        return;
+    }
+    let scratch = scratch();
+    write_two_disks(&scratch, "log");
+    let mut browser = explore(&scratch, "log");
+    for (filter, letter, count) in [("place", "r", 3000), ("op", "w", 1000), ("process", "d", 500)]
+    {
+        choose(&mut browser, filter, letter);
+        assert_eq!(count_in_view(&mut browser), count, "{filter}");
+    }
+    assert_eq!(browser.value("location.hash"), "#place=root&op=write&process=db%5B10%5D");
+    assert_eq!(browser.texts(&format!("{BARS}.write")).len(), 500);
+
+    // The filters would hide it.
+    browser.value("all('.findings a').find(link => link.textContent == 'Show #5001').focus()");
+    browser.press("Enter");
+    assert!(browser.texts("#details")[0].contains("failed: EIO"));
+    assert_eq!(browser.texts(&format!("{BARS}.selected.amiss")).len(), 1);
+    for (key, title) in [("n", "write #5002"), ("p", "flush #5001"), ("p", "read #5000")] {
+        browser.press(key);
+        assert_eq!(browser.texts("#details h3"), [title]);
+    }
+    browser.press("Escape");
+    assert!(browser.texts("#details h3").is_empty());
+    for (key, count) in [("0", 6000), ("+", 3000), ("+", 1500), ("ArrowRight", 1500), ("-", 3000)] {
+        browser.press(key);
+        assert!(count_in_view(&mut browser).abs_diff(count) <= 1, "{key}");
+    }
+    browser.value("new Promise(done => (addEventListener('popstate', done), history.back()))");
+    assert!(count_in_view(&mut browser).abs_diff(1500) <= 1);
+
+    browser.open("page.html");
+    browser.press("Tab");
+    browser.press("Enter");
+    assert!(count_in_view(&mut browser).abs_diff(3000) <= 1);
+}
+
+#[test]
+fn a_long_log_is_summarised_but_for_its_slowest_requests_and_findings() {
+    if !has(&["chromium"]) {
+        return;
+    }
+    let scratch = scratch();
+    let row = |id: u64| {
+        let (latency_ns, error) = (
+            if id == 123_456 { 70_000_000 } else { 5000 + id % 977 },
+            u64::from(id == 150_001) * 5,
+        );
+        let op = ["read", "write"][id as usize % 2];
+        format!(
+            "{},{op},{},4096,{latency_ns},{error},disk-{}\n",
+            id * 10_000,
+            id * 7919 % 100_003 * 4096,
+            id % 30
+        )
+    };
+    let rows: String = (1..=200_000).map(row).collect();
+    scratch.write("log.csv", format!("time_ns,op,offset,length,duration_ns,error,device\n{rows}"));
+    let mut browser = explore(&scratch, "log.csv");
+    browser.look("summarised");
+    assert!(browser.texts("#coverage .summarised")[0].contains("kept whole"));
+    assert_eq!(browser.texts("select[name=place] option").len(), 1 + 20 + 1);
+    // The sums are of all requests: 50,000 writes a second.
+    browser.drag("svg[aria-label=IOPS]", 0.5, 0.5);
+    let tip = browser.texts("#tip").remove(0);
+    assert!(
+        tip.contains("write: 50k/s") || tip.contains("write: 49.") || tip.contains("write: 50."),
+        "{tip}"
+    );
+
+    browser.click(".slowest a");
+    assert!(browser.texts("#details")[0].contains("70 ms"));
+    browser.click(".findings a");
+    browser.look("kept-whole");
+    assert!(browser.texts("#details")[0].contains("failed: EIO"));
+    assert!(browser.texts("#coverage .summarised").is_empty());
+    assert!((50..=52).contains(&browser.texts(BARS).len()));
+}
+
+#[test]
+fn any_two_logs_fit_any_window_and_their_text_stays_text() {
+    if !has(&["chromium"]) {
+        return;
+    }
+    let scratch = scratch();
+    for name in ["ext4.blktrace.0", "ext4.blktrace.1", "ext4.logwrites.gz", "ext4.log"] {
+        scratch.copy_data(name, name);
+    }
+    scratch.copy_data("golden/v1/folder.log", "folder.log");
     scratch.write("crowded", crowded_log());
     scratch.write("empty", jsonl("header"));
-    let page = shown(&scratch, "ext4 crowded");
-    assert_eq!(page.matches("<svg").count(), 14);
-    assert!(page.contains("&lt;img src=x") && !page.contains("<img") && !page.contains('\u{202e}'));
-    assert!(page.contains("B ÷ A") && page.contains("changes: ") && !page.contains("NaN"));
+    let mut browser = explore(&scratch, "ext4 crowded --level queue");
+    assert_eq!(browser.texts("svg").len(), 16);
+    browser.click(".slowest a");
+    assert!(browser.texts("#details code")[0].ends_with("--level=queue"));
+    browser.open("page.html#request=B2");
+    let text = browser.texts("main").remove(0);
+    assert!(browser.texts("#details")[0].contains("<img src=x") && text.contains("B ÷ A"));
+    assert!(browser.texts("img").is_empty() && !text.contains('\u{202e}'));
 
-    let page = shown(&scratch, "ext4.logwrites.gz empty");
-    assert!(page.contains("Unknown: the log does not say") && !page.contains("NaN"));
+    let pages =
+        ["ext4 crowded", "ext4.log", "folder.log", "ext4.logwrites.gz empty", "empty ext4.log"];
+    for (place, logs) in pages.into_iter().enumerate() {
+        scratch.ok(&format!("iolog report {logs} -o page.html --force"));
+        browser.open("page.html");
+        for (scheme, width, background) in
+            [("light", 1200, "rgb(255, 255, 255)"), ("dark", 360, "rgb(20, 23, 28)")]
+        {
+            browser.prefer(scheme);
+            browser.resize(width, 1100);
+            browser.press("n");
+            browser.look(&format!("{place}-{scheme}"));
+            assert_eq!(
+                browser.value("getComputedStyle(document.body).backgroundColor"),
+                background
+            );
+        }
+    }
+    assert!(browser.texts("main")[0].contains("Unknown: the log does not say"));
 }

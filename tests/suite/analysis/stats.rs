@@ -112,3 +112,23 @@ fn a_large_working_set_is_exact_and_needs_a_temporary_folder() {
     assert_eq!(stats["working_set"]["total_bytes"], count * 511);
     scratch.run("env TMPDIR=missing iolog stats log").status(2).says("folder missing (TMPDIR)");
 }
+
+#[test]
+fn a_slow_request_keeps_the_mark_and_process_of_its_start_on_any_number_of_cores() {
+    let scratch = crate::support::scratch();
+    let quick = |id: u64| {
+        format!("start {id} read offset=0 length=1 time_ns={id}; complete {id} time_ns={id}; ")
+    };
+    let [before, after] = [2..6000, 6000..12_000].map(|ids| ids.map(quick).collect::<String>());
+    let log = format!(
+        r#"context 1 name="early"; mark name="first"; start 1 write offset=0 length=1 origin=1 time_ns=0; {before}context 1 name="late"; mark name="second"; {after}complete 1 time_ns=20000"#
+    );
+    scratch.write("log", crate::support::jsonl(&log));
+    let stats = scratch.ok("iolog stats log --json").json();
+    let slowest = &stats["slowest"][0];
+    assert_eq!([&slowest["mark"], &slowest["origin"]["name"]], ["first", "early"]);
+    assert_eq!([&slowest["latency_ns"], &stats["requests"]["read"]["count"]], [20_000, 11_998]);
+    if iolog_tests::outside::has(&["taskset"]) {
+        assert_eq!(scratch.ok("taskset -c 0 iolog stats log --json").json(), stats);
+    }
+}

@@ -5,6 +5,7 @@ mod faults;
 mod long_logs;
 mod model;
 mod options;
+mod page;
 mod programs;
 mod redb;
 pub(crate) mod suites;

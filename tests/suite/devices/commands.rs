@@ -80,7 +80,6 @@ fn what_is_about_the_bytes_of_one_disk_asks_which() {
     for command in [
         "blame log 0",
         "map log",
-        "report log --json",
         "convert log out.csv",
         "convert log out.fio",
         "shrink log -o small.log",

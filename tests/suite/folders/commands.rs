@@ -153,7 +153,6 @@ fn one_file_can_be_taken_as_a_disk_and_nothing_else_takes_the_whole_log_for_one(
     scratch.run("iolog stats log --device d").status(2).says("d is a folder");
     for command in [
         "map log",
-        "report log -o out",
         "diff log log",
         "merge log log.jsonl -o out",
         "convert log out.csv",

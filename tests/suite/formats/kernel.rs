@@ -156,3 +156,30 @@ fn per_cpu_streams_of_any_length_read_as_the_merged_trace() {
             > Some(30_000)
     );
 }
+
+/// Only a file is paired on another thread.
+#[test]
+fn a_long_file_gives_the_events_that_a_pipe_does() {
+    let scratch = crate::support::scratch();
+    let mut text = String::new();
+    for number in 0..30_000u64 {
+        // Some are issued twice or never complete, which holds up the events behind them.
+        let steps = match number % 5000 {
+            7 => "DDC",
+            9 => "D",
+            _ => "DC",
+        };
+        for (step, letter) in (0..).zip(steps.chars()) {
+            let (sector, ns) = (number * 7919 % 10_007 * 8, number * 1000 + step);
+            text += &format!(
+                "db-1 [000] ..... 1.{ns:09}: block_rq_{} 8,0 W {}() {sector} + 8 [0]\n",
+                if letter == 'D' { "issue:" } else { "complete:" },
+                if letter == 'D' { "4096 " } else { "" }
+            );
+        }
+    }
+    scratch.write("trace", text);
+    let from_file = scratch.ok("iolog dump trace").says("repeated issues").stdout;
+    assert_eq!(from_file.matches(" start ").count(), 30_000);
+    assert!(from_file == scratch.pipe("trace", "iolog dump -").status(0).stdout);
+}

@@ -9,6 +9,18 @@ fn command_names() -> Vec<String> {
 }
 
 #[test]
+fn each_command_is_listed_under_one_task_and_its_help_begins_with_an_example() {
+    let scratch = scratch();
+    let overview = scratch.ok("iolog --help").says("Find a corruption:").stdout;
+    for name in command_names() {
+        assert_eq!(overview.matches(&format!("\n  {name} ")).count(), 1, "{name}");
+        let help = scratch.ok(&format!("iolog {name} --help")).stdout;
+        let example = help.lines().nth(3).unwrap();
+        assert!(example.starts_with(&format!("  iolog {name} ")), "{help}");
+    }
+}
+
+#[test]
 fn every_shell_gets_a_script_with_commands_flags_and_values() {
     let scratch = scratch();
     for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {

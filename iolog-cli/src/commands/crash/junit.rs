@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::time::Instant;
 
-use iolog_formats::Escaped;
-
+use super::markup::escaped;
 use super::summary::Summary;
 
 /// It has a case for each cause, and one for each search that found none.
@@ -14,14 +13,6 @@ pub(crate) struct Junit {
     error_count: usize,
     skipped_count: usize,
     began: Instant,
-}
-
-/// XML 1.0 cannot hold most control characters in any form.
-fn escaped(text: impl Display) -> String {
-    let lines = Vec::from_iter(text.to_string().lines().map(|line| Escaped(line).to_string()));
-    let swaps = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
-    let text = lines.join("\n").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    swaps.into_iter().fold(text, |text, (letter, entity)| text.replace(letter, entity))
 }
 
 impl Junit {

@@ -1,17 +1,17 @@
 //! What a crash test leaves behind for a CI system, and for whoever mends the failure.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use iolog::{Error, Header, Result};
-use iolog_formats::OutputFile;
+use iolog::{Error, Result};
 
 use super::junit::Junit;
+use super::markup;
 use super::summary::{Finding, Summary};
 use crate::console;
 
@@ -35,7 +35,13 @@ impl KeepArgs {
         input: &Path,
         test: impl FnOnce(&mut Junit) -> Result<T>,
     ) -> Result<T> {
-        let (mut junit, file) = (Junit::new(), self.junit.as_deref().map(create_xml).transpose()?);
+        let (mut junit, file) = (
+            Junit::new(),
+            self.junit
+                .as_deref()
+                .map(|path| markup::create(path, "XML", Junit::BEGINNING))
+                .transpose()?,
+        );
         // Now, since a long search must not end in finding that it cannot be made.
         let made = self.keep_failures.as_deref().map_or(Ok(()), make_folder);
         let outcome = made.and_then(|()| test(&mut junit));
@@ -101,18 +107,6 @@ impl KeepArgs {
 
 pub(crate) fn make_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|error| Error::from(error).at(path.display()))
-}
-
-/// It replaces only an empty file or XML, so that a slip of the hand costs no log.
-fn create_xml(path: &Path) -> Result<OutputFile> {
-    let mut head = Vec::new();
-    if path.is_file() {
-        File::open(path)?.take(Junit::BEGINNING.len() as u64).read_to_end(&mut head)?;
-    }
-    if !Junit::BEGINNING.as_bytes().starts_with(&head) {
-        return Err(Error::refused("it exists and is no XML; name another file").at(path.display()));
-    }
-    OutputFile::create(path, true, &Header::default())
 }
 
 fn describe(folder: &Path, finding: &Finding<'_>, words: &[OsString]) -> std::io::Result<()> {

@@ -1,8 +1,11 @@
 //! `iolog crash`
 
 mod findings;
+mod history;
 mod junit;
 pub(super) mod keep;
+mod markup;
+mod page;
 pub(super) mod search;
 pub(super) mod summary;
 
@@ -18,6 +21,7 @@ use serde_json::json;
 
 pub(super) use self::junit::Junit;
 use self::keep::KeepArgs;
+use self::page::Page;
 use self::search::SearchArgs;
 pub(super) use self::search::{Fuse, checker_for};
 use self::summary::Summary;
@@ -39,6 +43,9 @@ pub(crate) struct Arguments {
     dry_run: bool,
     #[command(flatten)]
     keep: KeepArgs,
+    /// Write a page that draws each cause: what was kept, what was lost, and where a sync belongs
+    #[arg(long, value_name = "FILE.html", conflicts_with_all = ["dry_run", "output"], help_heading = "Results")]
+    report: Option<PathBuf>,
 
     /// Search nothing: run the checker once on the state with this id, or build that with --output
     #[arg(long, value_name = "ID", requires = "use", help_heading = "One state")]
@@ -71,6 +78,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     crate::allocator::keep_mapping_large_blocks();
     let watch = Watch::default();
     let interrupt = Interrupt::sets(&watch.stop_flag())?;
+    let mut page =
+        arguments.report.as_deref().map(|path| Page::create(path, &bases.log)).transpose()?;
     let is_pass = keep.with_junit(&bases.log.log, |junit| {
         search.check_checker(command)?;
         let settings = search.settings(bases)?.dry_run(arguments.dry_run).state(state.clone());
@@ -79,8 +88,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         summary.tell(arguments.json, command.is_given())?;
         junit.add("power loss", &summary);
         keep.save(Path::new(""), &summary, &own_words())?;
+        page.as_mut().map(|page| page.draw(&summary, &mut bases.trace()?)).transpose()?;
         Ok(report.is_pass() || arguments.dry_run)
-    })?;
+    });
+    let kept = page.map(|page| page.keep(is_pass.as_ref().err())).transpose();
+    let is_pass = is_pass.and_then(|is_pass| kept.map(|_| is_pass))?;
     Ok(interrupt.exit_code().map_or(console::finding_if(!is_pass), ExitCode::from))
 }
 
@@ -91,7 +103,7 @@ fn own_words() -> Vec<OsString> {
         let text = word.to_string_lossy();
         match text.split('=').next().unwrap_or_default() {
             "--" => kept.extend([word].into_iter().chain(&mut words)),
-            "--junit" | "--keep-failures" | "--state" | "--budget" => {
+            "--junit" | "--report" | "--keep-failures" | "--state" | "--budget" => {
                 (!text.contains('=')).then(|| words.next());
             }
             _ => kept.push(word),

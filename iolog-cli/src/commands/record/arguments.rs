@@ -85,10 +85,10 @@ pub(crate) struct Arguments {
     fail_path: Option<String>,
 
     /// What to keep of reads
-    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Digest, help_heading = "Log")]
+    #[arg(long, value_name = "FORM", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Digest, help_heading = "Log")]
     reads: Payload,
     /// What to keep of writes
-    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Data, help_heading = "Log")]
+    #[arg(long, value_name = "FORM", value_parser = one_of::<Payload>(Payload::NAMES), default_value_t = Payload::Data, help_heading = "Log")]
     writes: Payload,
     /// What else to keep of each traced request
     #[arg(

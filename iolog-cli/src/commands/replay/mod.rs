@@ -20,7 +20,7 @@ use self::targets::Targets;
 use crate::args::{ImageArgs, LogArgs, WindowArgs, one_of};
 use crate::console::{self, Bar};
 use crate::signals::Interrupt;
-use crate::units::{self, parse_duration, parse_size};
+use crate::units::{self, parse_duration, parse_shift, parse_size};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -105,12 +105,6 @@ pub(crate) struct Arguments {
     /// Round offsets down and lengths up to this power of two
     #[arg(long, value_name = "BYTES", value_parser = parse_size, help_heading = "Requests")]
     align: Option<u64>,
-}
-
-fn parse_shift(text: &str) -> Result<i64, String> {
-    let bytes = i64::try_from(parse_size(text.strip_prefix(['-', '+']).unwrap_or(text))?);
-    let bytes = bytes.map_err(|_| "it must be less than 8 EiB")?;
-    Ok(if text.starts_with('-') { -bytes } else { bytes })
 }
 
 impl Arguments {
