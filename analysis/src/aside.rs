@@ -44,7 +44,8 @@ pub(crate) fn walk_aside(
     window: Window,
     mut visit: impl FnMut(&Event<'_>, bool) -> Result<()> + Send,
 ) -> Result<()> {
-    if std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1) {
+    let busy_cores = 1 + usize::from(source.has_own_thread());
+    if std::thread::available_parallelism().is_ok_and(|cores| cores.get() <= busy_cores) {
         return walk(source, window, visit);
     }
     let ((send, full), (give_back, spare)) =

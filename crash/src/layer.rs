@@ -215,6 +215,7 @@ impl Layer {
     }
 
     /// Where it may differ from the disk at the bottom.
+    #[cfg(target_os = "linux")]
     pub(super) fn changes(&self) -> RangeMap<()> {
         let mut changes = match &self.under {
             Under::Disk(_) => RangeMap::new(),

@@ -151,6 +151,7 @@ impl<'a> Pace<'a> {
         true
     }
 
+    #[cfg(target_os = "linux")]
     pub(super) fn is_finished(&self) -> bool {
         self.finished_count() >= self.course.point_count as u64
     }

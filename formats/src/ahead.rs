@@ -45,6 +45,8 @@ impl Ahead {
 }
 
 impl Decoder for Ahead {
+    const HAS_OWN_THREAD: bool = true;
+
     fn step(&mut self, found: &mut Found) -> Result<Option<End>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let Some((mut batch, end)) = self.batches.next() else { return Ok(Some(End::CutOff)) };

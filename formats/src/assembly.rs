@@ -169,6 +169,8 @@ impl LeftOut {
 }
 
 pub(crate) trait Decoder {
+    const HAS_OWN_THREAD: bool = false;
+
     /// Reads a little, and returns how the trace ended once it has. Then nothing is undecided.
     fn step(&mut self, found: &mut Found) -> Result<Option<End>>;
 }
@@ -299,6 +301,10 @@ impl<D: Decoder> Source for Assembly<D> {
             break (time_ns, body);
         };
         admit(&mut self.sequencer, time_ns, body)
+    }
+
+    fn has_own_thread(&self) -> bool {
+        D::HAS_OWN_THREAD
     }
 
     fn end(&self) -> Option<End> {

@@ -8,7 +8,12 @@ use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 /// It is built only as a C library, so its source is taken in here.
 #[path = "../../capi/src"]
-#[allow(non_camel_case_types, clippy::missing_safety_doc, dead_code, reason = "as in its own crate")]
+#[allow(
+    non_camel_case_types,
+    clippy::missing_safety_doc,
+    dead_code,
+    reason = "as in its own crate"
+)]
 mod library {
     pub mod arguments;
     pub mod entry;
@@ -28,25 +33,75 @@ type Room = [u64; 12];
 
 unsafe extern "C" {
     fn iolog_create(path: *const c_char, options: *const Room, logger: *mut Handle) -> c_int;
-    fn iolog_add_device(logger: Handle, name: *const c_char, size: u64, device: *mut Handle) -> c_int;
+    fn iolog_add_device(
+        logger: Handle,
+        name: *const c_char,
+        size: u64,
+        device: *mut Handle,
+    ) -> c_int;
     fn iolog_destroy(logger: Handle) -> c_int;
     fn iolog_commit(logger: Handle) -> c_int;
     fn iolog_mark(logger: Handle, name: *const c_char) -> c_int;
     fn iolog_set_enabled(logger: Handle, is_enabled: bool) -> c_int;
     fn iolog_get_counters(logger: Handle, counters: *mut Room) -> c_int;
-    fn iolog_start_request(logger: Handle, op: u32, flags: u32, queue: u32, offset: u64, length: u64, iov: *const libc::iovec, count: usize, entry: *mut Room) -> c_int;
-    fn iolog_start_discard(logger: Handle, flags: u32, queue: u32, ranges: *const [u64; 2], count: usize, entry: *mut Room) -> c_int;
-    fn iolog_complete(logger: Handle, entry: *mut Room, status: c_int, iov: *const libc::iovec, count: usize) -> c_int;
-    fn iolog_complete_short(logger: Handle, entry: *mut Room, status: c_int, moved: u64, iov: *const libc::iovec, count: usize) -> c_int;
+    fn iolog_start_request(
+        logger: Handle,
+        op: u32,
+        flags: u32,
+        queue: u32,
+        offset: u64,
+        length: u64,
+        iov: *const libc::iovec,
+        count: usize,
+        entry: *mut Room,
+    ) -> c_int;
+    fn iolog_start_discard(
+        logger: Handle,
+        flags: u32,
+        queue: u32,
+        ranges: *const [u64; 2],
+        count: usize,
+        entry: *mut Room,
+    ) -> c_int;
+    fn iolog_complete(
+        logger: Handle,
+        entry: *mut Room,
+        status: c_int,
+        iov: *const libc::iovec,
+        count: usize,
+    ) -> c_int;
+    fn iolog_complete_short(
+        logger: Handle,
+        entry: *mut Room,
+        status: c_int,
+        moved: u64,
+        iov: *const libc::iovec,
+        count: usize,
+    ) -> c_int;
     fn iolog_cancel(logger: Handle, entry: *mut Room) -> c_int;
     fn iolog_abandon(entry: *mut Room) -> c_int;
     fn iolog_open(path: *const c_char, reader: *mut Handle) -> c_int;
     fn iolog_close(reader: Handle) -> c_int;
     fn iolog_peek_event(reader: Handle) -> c_int;
     fn iolog_skip(reader: Handle) -> c_int;
-    fn iolog_get_start(reader: Handle, start: *mut Room, payload: *mut u64, capacity: usize) -> c_int;
-    fn iolog_get_discard(reader: Handle, start: *mut Room, ranges: *mut u64, capacity: usize) -> c_int;
-    fn iolog_get_completion(reader: Handle, completion: *mut Room, payload: *mut u64, capacity: usize) -> c_int;
+    fn iolog_get_start(
+        reader: Handle,
+        start: *mut Room,
+        payload: *mut u64,
+        capacity: usize,
+    ) -> c_int;
+    fn iolog_get_discard(
+        reader: Handle,
+        start: *mut Room,
+        ranges: *mut u64,
+        capacity: usize,
+    ) -> c_int;
+    fn iolog_get_completion(
+        reader: Handle,
+        completion: *mut Room,
+        payload: *mut u64,
+        capacity: usize,
+    ) -> c_int;
     fn iolog_get_note(reader: Handle, note: *mut Room, text: *mut u64, capacity: usize) -> c_int;
 }
 
@@ -56,13 +111,23 @@ fn sized<T>() -> Room {
 
 /// Mostly small, so that it often fits its buffer.
 fn number(input: &mut Unstructured<'_>) -> Result<u64> {
-    if input.ratio(1, 16)? { input.arbitrary() } else { Ok(u64::from(input.arbitrary::<u8>()? % 4) * 8) }
+    if input.ratio(1, 16)? {
+        input.arbitrary()
+    } else {
+        Ok(u64::from(input.arbitrary::<u8>()? % 4) * 8)
+    }
 }
 
-unsafe fn call(input: &mut Unstructured<'_>, loggers: &mut Vec<Handle>, entries: &mut [Room]) -> Result<()> {
-    let (logger, entry) = (*input.choose(loggers)?, &raw mut entries[input.choose_index(entries.len())?]);
+unsafe fn call(
+    input: &mut Unstructured<'_>,
+    loggers: &mut Vec<Handle>,
+    entries: &mut [Room],
+) -> Result<()> {
+    let (logger, entry) =
+        (*input.choose(loggers)?, &raw mut entries[input.choose_index(entries.len())?]);
     let (mut data, small) = ([input.arbitrary::<u8>()?; 16], input.arbitrary::<u8>()?);
-    let parts = [0, 8, 16].map(|iov_len| libc::iovec { iov_base: data.as_mut_ptr().cast(), iov_len });
+    let parts =
+        [0, 8, 16].map(|iov_len| libc::iovec { iov_base: data.as_mut_ptr().cast(), iov_len });
     let (iov, count, flags) = (parts.as_ptr(), usize::from(small % 4), u32::from(small >> 5));
     let (first, second, status) = (number(input)?, number(input)?, -c_int::from(small / 4 % 8));
     let name = CString::new(&data[..count]).unwrap_or_default();
@@ -70,7 +135,17 @@ unsafe fn call(input: &mut Unstructured<'_>, loggers: &mut Vec<Handle>, entries:
         match input.int_in_range(0..=12)? {
             op @ 0..=6 => {
                 iolog_abandon(entry);
-                iolog_start_request(logger, op, flags, small.into(), first, second, iov, count, entry)
+                iolog_start_request(
+                    logger,
+                    op,
+                    flags,
+                    small.into(),
+                    first,
+                    second,
+                    iov,
+                    count,
+                    entry,
+                )
             }
             7 => {
                 iolog_abandon(entry);
@@ -108,7 +183,12 @@ unsafe fn read(path: &CString, capacity: usize) -> bool {
         while kind > 0 && kind != events::IOLOG_EVENT_END {
             let is_taken = iolog_get_start(reader, &mut start(), out, capacity) == 0
                 || iolog_get_discard(reader, &mut start(), out, capacity) == 0
-                || iolog_get_completion(reader, &mut sized::<events::iolog_completion>(), out, capacity) == 0
+                || iolog_get_completion(
+                    reader,
+                    &mut sized::<events::iolog_completion>(),
+                    out,
+                    capacity,
+                ) == 0
                 || iolog_get_note(reader, &mut sized::<events::iolog_note>(), out, capacity) == 0;
             kind = if is_taken || iolog_skip(reader) == 0 { iolog_peek_event(reader) } else { -1 };
         }
@@ -122,8 +202,13 @@ fn run(input: &mut Unstructured<'_>) -> Result<()> {
     let file = folder.path().join("log");
     let path = CString::new(file.to_str().unwrap()).unwrap();
     let [mode, flags, writes, reads, capacity] = input.arbitrary::<[u8; 5]>()?.map(u64::from);
-    let (mut options, damage) = (sized::<options::iolog_options>(), input.arbitrary::<(u16, u8)>()?);
-    options[1..4].copy_from_slice(&[(mode % 5) | (flags % 8) << 32, (writes % 4) | (reads % 4) << 32, number(input)?]);
+    let (mut options, damage) =
+        (sized::<options::iolog_options>(), input.arbitrary::<(u16, u8)>()?);
+    options[1..4].copy_from_slice(&[
+        (mode % 5) | (flags % 8) << 32,
+        (writes % 4) | (reads % 4) << 32,
+        number(input)?,
+    ]);
     let (mut loggers, mut entries) = (vec![null_mut()], [Room::default(); 4]);
     unsafe {
         if iolog_create(path.as_ptr(), &options, &mut loggers[0]) != 0 {
@@ -142,4 +227,7 @@ fn run(input: &mut Unstructured<'_>) -> Result<()> {
     Ok(())
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = run(&mut Unstructured::new(bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // It fails only when the bytes run out.
+    let _ = run(&mut Unstructured::new(bytes));
+});

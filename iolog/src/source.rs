@@ -43,6 +43,12 @@ pub trait Source {
         }
     }
 
+    /// Whether a thread of its own works ahead of its reader, and so takes a core.
+    #[doc(hidden)]
+    fn has_own_thread(&self) -> bool {
+        false
+    }
+
     /// How the log ended, once [`next_event`](Self::next_event) has returned `None`.
     fn end(&self) -> Option<End>;
 
@@ -93,6 +99,10 @@ impl<S: Source + ?Sized> Source for Box<S> {
 
     fn visit_events(&mut self, visit: &mut dyn FnMut(&Event<'_>) -> bool) -> Result<()> {
         (**self).visit_events(visit)
+    }
+
+    fn has_own_thread(&self) -> bool {
+        (**self).has_own_thread()
     }
 
     fn end(&self) -> Option<End> {

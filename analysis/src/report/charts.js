@@ -28,7 +28,7 @@ function shape({ log }, row, view, box) {
 function lineCharts(slices, width, view, { title, lines, format, isKnown, hasLabels }) {
   const isLatency = format === time;
   const valuesOf = ({ log, along }) =>
-    Object.entries(lines).map(([name, value]) => ({ name, values: along.all.map((step) => (isKnown(log) ? value(step, along.width / 1e9) : null)) }));
+    Object.entries(lines).map(([name, value]) => ({ name, values: along.all.map((sums, step) => (isKnown(log) ? value(sums, along.seconds(step)) : null)) }));
   const dotsOf = (shown) => (isLatency && isSingle(shown) ? shown.rows.filter((row) => row.timed && row.at >= shown.from) : []);
   const values = slices.flatMap((shown) => [...valuesOf(shown).flatMap((line) => line.values), ...dotsOf(shown).map((row) => row.latency)]);
   const most = highest(values);
@@ -86,29 +86,30 @@ function offsetCharts(slices, width, view) {
       return [stepText(log, along, step), `offset ${whole(band * bandBytes)} to ${whole((band + 1) * bandBytes)}`, ...counts];
     };
     const { root, px, py } = timeFrame(title, width, 170, shown, y, describe);
-    const box = (from, to, offset, end) => {
-      const height = Math.max(3, py(offset) - py(end));
-      return { x: px(from), y: py(offset) - height, width: Math.max(3, px(to) - px(from)), height };
+    const box = (from, to, offset, end, least = 4) => {
+      const height = Math.max(least, py(offset) - py(end));
+      return { x: px(from), y: py(offset) - height, width: Math.max(least, px(to) - px(from)), height };
     };
     // One path for each colour and shade, since thousands of elements would be slow.
     const paths = new Map();
-    const hottest = highest([...cells.values()].flatMap((cell) => cell.counts));
+    const warmths = [...cells.values()].map((cell) => Math.log(highest(cell.counts)));
+    const hottest = highest(warmths, 0);
+    const coldest = Math.min(lowest(warmths, hottest), hottest - 1);
     for (const { step, band, counts } of shown.isWhole && isSingle(shown) ? [] : cells.values()) {
-      const { x, y, width, height } = box(along.edge(step), along.edge(step + 1), band * bandBytes, (band + 1) * bandBytes);
-      const [total, present] = [counts.reduce((sum, count) => sum + count), counts.filter(Boolean).length];
-      // Side by side, each as wide as its share, so that a rare kind is not painted over.
-      let left = x;
-      counts.forEach((count, kind) => {
-        if (!count) return;
-        const part = width * (0.5 / present + (0.5 * count) / total);
-        const key = `${kind} ${Math.round((5 * Math.log(1 + count)) / Math.log(1 + hottest))}`;
-        paths.set(key, `${paths.get(key) ?? ""}M${left.toFixed(1)} ${y.toFixed(1)}h${part.toFixed(1)}v${height.toFixed(1)}h${-part.toFixed(1)}z`);
-        left += part;
-      });
+      const { x, y, width, height } = box(along.edge(step), along.edge(step + 1), band * bandBytes, (band + 1) * bandBytes, 1);
+      // A rare kind gets more than its share of the colour, or a stray write would not show among reads.
+      const weights = counts.map((count) => (count ? 1 + Math.round((2 * count) / highest(counts)) : 0));
+      const key = [Math.round((7 * (Math.log(highest(counts)) - coldest)) / (hottest - coldest)), ...weights].join(" ");
+      const [left, top, right, bottom] = [x, y, x + width, y + height].map((edge) => Math.round(edge + 0.001));
+      paths.set(key, `${paths.get(key) ?? ""}M${left} ${top}H${right}V${bottom}H${left}z`);
     }
     for (const [key, d] of paths) {
-      const [kind, shade] = key.split(" ");
-      root.append(svg("path", { class: `area ${KINDS[kind]}`, opacity: 0.3 + 0.13 * shade, d }));
+      const [shade, ...weights] = key.split(" ").map(Number);
+      let [colour, sum] = ["transparent", 0];
+      weights.forEach((weight, kind) => {
+        if (weight) colour = `color-mix(in oklch, var(--${KINDS[kind]}) ${(100 * weight) / (sum += weight)}%, ${colour})`;
+      });
+      root.append(svg("path", { style: `fill: ${colour}`, opacity: 0.3 + 0.1 * shade, d }));
     }
     const largestFirst = isSingle(shown) ? placed(shown).sort((a, b) => b.length - a.length) : [];
     for (const row of largestFirst) root.append(shape(shown, row, view, box(row.at, row.at + row.width, row.offset, row.offset + row.length)));
@@ -131,7 +132,7 @@ function requestChart(shown, width, view) {
   const laneHeight = clamp(Math.floor(170 / (freeFrom.length || 1)), 4, 14);
   const height = Math.max(42, freeFrom.length * laneHeight) + MARGIN.top + MARGIN.bottom;
   const { root, px, top, bottom, left } = timeFrame("Requests", width, height, shown, { low: 0, high: 1, ticks: [] }, () => [], true);
-  for (const [low, high] of log.summary?.stretches.filter(([low, high]) => low <= to && high >= from) ?? []) {
+  for (const [low, high] of shown.isWhole ? [] : log.summary.stretches.filter(([low, high]) => low <= to && high >= from)) {
     root.prepend(svg("rect", { class: "stretch", x: px(low), y: top, width: Math.max(1, px(high) - px(low)), height: bottom - top }));
   }
   lanes.forEach((lane, place) => {
@@ -146,13 +147,15 @@ function requestChart(shown, width, view) {
 }
 
 function timeCharts(slices, width, view) {
-  const withTotals = slices.map((shown) => ({ ...shown, along: totals(shown, width / 5) }));
+  // A step with one request in it would show a rate that never was.
+  const forRates = clamp(highest(slices.map((shown) => (shown.isWhole ? shown.rows.length / 3 : width))), 4, width / 5);
+  const [coarse, fine] = [forRates, width / 5].map((most) => slices.map((shown) => ({ ...shown, along: totals(shown, most) })));
   const byKind = (kinds, value) => Object.fromEntries(kinds.map((name) => [name, (step, seconds) => value(step[KINDS.indexOf(name)], seconds)]));
   const top = (key, isSet) => (step) => (step.some((total) => total[isSet]) ? highest(step.map((total) => total[key]), 0) : null);
   const isTimed = (log) => log.timed;
   const all = [
-    { title: "Throughput", format: byteRate, isKnown: isTimed, hasLabels: true, lines: byKind(["read", "write"], (total, seconds) => total.bytes / seconds) },
-    { title: "IOPS", format: perSecond(amount), isKnown: isTimed, lines: byKind(KINDS, (total, seconds) => total.count / seconds) },
+    { title: "Throughput", format: byteRate, isKnown: isTimed, hasLabels: true, lines: byKind(["read", "write"], (total, seconds) => seconds && total.bytes / seconds) },
+    { title: "IOPS", format: perSecond(amount), isKnown: isTimed, lines: byKind(KINDS, (total, seconds) => seconds && total.count / seconds) },
     {
       title: "Latency", format: time, isKnown: (log) => log.stats.latency_ns != null,
       lines: { ...byKind(KINDS, (total) => (total.timed ? total.latencySum / total.timed : null)), slowest: top("latencyMax", "timed") },
@@ -160,7 +163,7 @@ function timeCharts(slices, width, view) {
     { title: "Queue depth", format: whole, isKnown: (log) => log.paired, lines: { highest: top("depth", "count") } },
   ];
   return [
-    ...all.flatMap((lines) => lineCharts(withTotals, width, view, lines)),
+    ...all.flatMap((lines) => lineCharts(lines.isKnown === isTimed ? coarse : fine, width, view, lines)),
     ...offsetCharts(slices, width, view),
     ...slices.map((shown) => requestChart(shown, width, view)),
   ];

@@ -89,7 +89,7 @@ function slice(log, view) {
 // Cuts a slice into at most `most` steps, of whole bins if it is made of sums. `add` is given each item with its step.
 function steps({ log, from, to, isChosen, isWhole, rows }, sums, most, add) {
   const unit = isWhole ? 1 : log.summary[sums].width;
-  const width = unit * Math.ceil((to - from + 1) / most / unit);
+  const width = unit * Math.ceil((to - from + 1) / Math.floor(most) / unit);
   const first = isWhole ? from : log.firstBinAt + Math.floor((from - log.firstBinAt) / width) * width;
   const count = Math.floor((to - first) / width) + 1;
   const stepAt = (at) => Math.floor((at - first) / width);
@@ -97,7 +97,13 @@ function steps({ log, from, to, isChosen, isWhole, rows }, sums, most, add) {
     const step = stepAt(item.at);
     if (step >= 0 && step < count && (isWhole || isChosen(item))) add(item, step);
   }
-  return { width, count, stepAt, edge: (step) => first + step * width };
+  const edge = (step) => first + step * width;
+  // The last step can be cut short, and a sliver of one has no rate.
+  const seconds = (step) => {
+    const length = Math.min((isWhole ? to : log.high) + 1 - edge(step), width);
+    return length < width / 2 ? null : length / 1e9;
+  };
+  return { width, count, stepAt, edge, seconds };
 }
 
 // For each step and each kind, what its requests add up to.

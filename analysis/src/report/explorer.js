@@ -115,9 +115,10 @@ function commands(log, row, exact) {
   const place = log.altered_names.includes(row.place) ? "NAME" : log.names[row.place];
   const disk = place && !flags.some((flag) => flag.startsWith("--device=")) ? [`--device=${place}`] : [];
   const subject = log.is_folder ? [undashed(place.replace(/ \(removed\)$/, ""))] : row.length && [`${exact.offset}+${exact.length}`, ...disk];
+  const until = disk.length && !log.device_keeps_numbers ? [] : ["--until", end];
   return [
-    log.has_data && [`The ${log.is_folder ? "folder" : "disk"} just after it`, line("serve", "--at", end, ...(log.is_folder ? ["--mount", "then"] : []))],
-    subject && [`What had touched ${log.is_folder ? "this path" : "these bytes"}`, line("blame", ...subject, "--until", end)],
+    log.has_data && [log.is_folder ? "The folder just after it" : "The disk just after it (add its base, if any)", line("serve", "--at", end, ...(log.is_folder ? ["--mount", "then"] : []))],
+    subject && [`What touched ${log.is_folder ? "this path" : "these bytes"}${until.length ? " up to then" : ""}`, line("blame", ...subject, ...until)],
     ["The events meanwhile", line("dump", "--from", `event:${exact.event}`, "--until", end)],
   ].filter(Boolean);
 }
@@ -152,9 +153,9 @@ function details({ log, row }) {
 function coverage({ log, from, to, rows, isWhole }) {
   const span = (width) => (log.timed ? time(width) : `${whole(width)} events`);
   const text = isWhole
-    ? `${whole(rows.length)} requests in view, over ${span(to - from)}.`
+    ? `${counted(rows.length, "request")} in view, over ${span(to - from)}.`
     : `Summarised: the charts show sums over ${span(log.summary.series.width)} or more, and offsets over ${span(log.summary.heat.width)}. ` +
-      `Only ${whole(rows.length)} requests in view were kept whole: the slowest, those in findings, and all in the shaded stretches. ` +
+      `Of the requests in view, ${whole(rows.length)} were kept whole: the slowest, those in findings, and all in the shaded stretches. ` +
       `A report of this part, made with --from and --until, has more.`;
   return html("p", { class: isWhole ? "note" : "note summarised" }, logs.length > 1 ? `${"AB"[log.index]}: ${text}` : text);
 }

@@ -107,10 +107,12 @@ impl Report {
     }
 
     /// The words by which `iolog` reads the same log, for the commands that the page offers. The first is its path.
+    /// `device_keeps_numbers` says whether its events keep their numbers when one of its disks is chosen.
     #[must_use]
-    pub fn read_with(mut self, words: &[String]) -> Self {
+    pub fn read_with(mut self, words: &[String], device_keeps_numbers: bool) -> Self {
         let are_plain = words.iter().all(|word| tamed(word, usize::MAX) == *word);
         self.requests["words"] = json!(are_plain.then_some(words));
+        self.requests["device_keeps_numbers"] = device_keeps_numbers.into();
         self
     }
 

@@ -64,7 +64,7 @@ function settings() {
 function lead(log) {
   const { errors, warnings, gaps, doubts } = log.lint;
   const sentences = [
-    `${labels[log.index]} has ${whole(log.count)} requests, and lint finds ${whole(errors)} errors and ${whole(warnings)} warnings.`,
+    `${labels[log.index]} has ${counted(log.count, "request")}, and lint finds ${counted(errors, "error")} and ${counted(warnings, "warning")}.`,
     (gaps || doubts.length || log.cut_off) && "The log is not whole or is in doubt; the findings say why.",
     log.timed && log.untimed_requests && `${whole(log.untimed_requests)} requests have no time and are not drawn.`,
     log.mark_count > log.marks.length && `Only ${whole(log.marks.length)} of its ${whole(log.mark_count)} marks are drawn.`,

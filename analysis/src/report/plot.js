@@ -55,8 +55,8 @@ function frame(title, width, height, x, y, describe, headroom = 0) {
 // A frame over a slice's time, with its marks. A drag zooms, and a click on a request selects it.
 function timeFrame(title, width, height, { log, from, to }, y, describe, hasLabels = false) {
   const marks = log.marks.filter((mark) => mark.at >= from && mark.at <= to);
-  const labelWidth = 40 + 7 * (log.timed ? digitsFor(to, (to - from) / 10) + 3 : position(log, to).length);
-  const x = axis(from, to, (at, step) => position(log, at, step), Math.max(2, Math.floor((width - 100) / labelWidth)));
+  const labelWidth = Math.max(width / 14, 7 * (log.timed ? digitsFor(to, (to - from) / 10) + 4 : position(log, to).length + 2));
+  const x = axis(from, to, (at, step) => position(log, at, step), Math.max(2, Math.floor((width - MARGIN.left - MARGIN.right) / labelWidth)));
   const withMarks = (at, up) => {
     const near = marks.filter((mark) => Math.abs(mark.at - at) <= (to - from) / 150).slice(0, 5);
     return [...describe(at, up), ...near.map((mark) => `mark: ${mark.name}`)].join("\n");

@@ -92,7 +92,8 @@ pub(super) struct RowWriter {
     disks: PerDevice<Option<Name>>,
     open: Pairing<Row>,
     spool: BufWriter<SpooledTempFile>,
-    slowest: BinaryHeap<Reverse<(u64, u64, u64)>>,
+    /// Each with its first and last event. The top is the fastest, and of equals the latest.
+    slowest: BinaryHeap<(Reverse<u64>, [u64; 2])>,
     totals: Totals,
 }
 
@@ -253,7 +254,7 @@ impl RowWriter {
         totals.uses.resize(self.names.all.len(), [0; 2]);
         totals.uses[row.place as usize][0] += 1;
         totals.uses[row.process as usize][1] += 1;
-        if let Some(slow) = row.latency_ns.map(|ns| Reverse((ns, row.event, last_event))) {
+        if let Some(slow) = row.latency_ns.map(|ns| (Reverse(ns), [row.event, last_event])) {
             if self.slowest.len() < SLOWEST_KEPT {
                 self.slowest.push(slow);
             } else if let Some(mut fastest) =
@@ -279,7 +280,7 @@ impl RowWriter {
             .slowest
             .into_sorted_vec()
             .into_iter()
-            .map(|Reverse((_, first, last))| [first, last]);
+            .map(|(_, events)| events);
         Ok(Rows {
             names: self.names.all,
             slowest: slowest.collect(),

@@ -33,3 +33,4 @@ const whole = (value) => (value == null ? "unknown" : Math.round(value).toLocale
 const perSecond = (unit) => (value) => (value == null ? "unknown" : `${unit(value)}/s`);
 const byteRate = perSecond(bytes);
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -154,6 +154,10 @@ impl Source for Trace {
         if wants_more && self.has_unwanted_disks() { Err(self.refuse_several()) } else { Ok(()) }
     }
 
+    fn has_own_thread(&self) -> bool {
+        self.source.has_own_thread()
+    }
+
     fn end(&self) -> Option<End> {
         self.origin.end(self.source.end())
     }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use iolog::{Header, Result};
 use iolog_analysis::Report;
-use iolog_formats::{OutputFile, write_json};
+use iolog_formats::{Format, OutputFile, write_json};
 use serde_json::json;
 
 use crate::args::{LogArgs, QueryArgs};
@@ -47,7 +47,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         let mut words = LogArgs::given_flags();
         words.retain(|flag| place == 0 || !is_only_for_first(flag));
         words.insert(0, if log.is_pipe() { "LOG".into() } else { path.display().to_string() });
-        Ok(console::analyse(trace, |trace| Report::of(trace, window, &name))?.read_with(&words))
+        let report = console::analyse(trace, |trace| Report::of(trace, window, &name))?;
+        Ok(report.read_with(&words, matches!(trace.format(), Format::Native | Format::Jsonl)))
     });
     let reports = reports.collect::<Result<Vec<_>>>()?;
     if let Some(mut file) = file {

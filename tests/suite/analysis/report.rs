@@ -224,7 +224,9 @@ fn a_long_log_is_summarised_but_for_its_slowest_requests_and_findings() {
 
     browser.click(".slowest a");
     assert!(browser.texts("#details")[0].contains("70 ms"));
-    browser.click(".findings a");
+    // Choosing a disk numbers a table's events anew, so no point can be given with it.
+    assert!(browser.texts("#details code")[0].ends_with("+4096 --device=disk-6"));
+    browser.click(".findings li:last-child a");
     browser.look("kept-whole");
     assert!(browser.texts("#details")[0].contains("failed: EIO"));
     assert!(browser.texts("#coverage .summarised").is_empty());

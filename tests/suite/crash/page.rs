@@ -40,8 +40,8 @@ fn it_draws_what_was_kept_and_lost_and_where_the_sync_belongs() {
             "lost write 0+1",
             "A flush that makes request 21 durable by here would rule out this state.",
             "kept write 512+1",
-            "power cut",
-            "later flush"
+            "unfinished flush",
+            "power cut"
         ]
     );
 

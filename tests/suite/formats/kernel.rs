@@ -170,7 +170,7 @@ fn a_long_file_gives_the_events_that_a_pipe_does() {
             _ => "DC",
         };
         for (step, letter) in (0..).zip(steps.chars()) {
-            let (sector, ns) = (number * 7919 % 10_007 * 8, number * 1000 + step);
+            let (sector, ns) = (number * 7919 % 100_003 * 8, number * 1000 + step);
             text += &format!(
                 "db-1 [000] ..... 1.{ns:09}: block_rq_{} 8,0 W {}() {sector} + 8 [0]\n",
                 if letter == 'D' { "issue:" } else { "complete:" },
