@@ -276,11 +276,7 @@ impl RowWriter {
         let mut spool = self.spool.into_inner().map_err(|error| explain(error.into()))?;
         let size_bytes = spool.stream_position().map_err(explain)?;
         spool.rewind().map_err(explain)?;
-        let slowest = self
-            .slowest
-            .into_sorted_vec()
-            .into_iter()
-            .map(|(_, events)| events);
+        let slowest = self.slowest.into_sorted_vec().into_iter().map(|(_, events)| events);
         Ok(Rows {
             names: self.names.all,
             slowest: slowest.collect(),

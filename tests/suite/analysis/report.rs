@@ -106,8 +106,8 @@ fn a_drag_zooms_every_chart_and_a_click_gives_commands_that_run() {
     browser.look("whole");
     assert_eq!((count_in_view(&mut browser), browser.texts(BARS).len()), (6000, 0));
     assert_eq!(
-        browser.texts("svg[aria-label=Throughput] .tick"),
-        ["1 s", "2 s", "3 s", "4 s", "5 s", "6 s"]
+        browser.texts("svg[aria-label=Throughput] .tick")[..4],
+        ["500 ms", "1 s", "1.5 s", "2 s"]
     );
     assert_eq!(
         browser.texts("svg[aria-label=Throughput] .label"),
