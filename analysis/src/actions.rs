@@ -97,11 +97,8 @@ impl Action {
                     }
                 }
                 Body::Complete(complete) => {
-                    complete.start.and_then(|start| open.remove(&start.number)).map(|action| Self {
-                        transferred_bytes: complete.transferred_bytes,
-                        latency_ns: event.duration_ns().filter(|_| ordering == Ordering::Paired),
-                        ..action.ended(event, complete.status)
-                    })
+                    let action = complete.start.and_then(|start| open.remove(&start.number));
+                    action.map(|action| action.completed(event, complete, ordering))
                 }
                 Body::Name(request) if inside => Some(Self::of_name(event, request, &attribution)),
                 _ => None,
@@ -225,6 +222,19 @@ impl Action {
             ..Self::new(request.id, op.kind.name(), event, attribution)
         };
         action.ended(event, request.status)
+    }
+
+    pub(crate) fn completed(
+        self,
+        event: &Event<'_>,
+        complete: &iolog::Complete<'_>,
+        ordering: Ordering,
+    ) -> Self {
+        Self {
+            transferred_bytes: complete.transferred_bytes,
+            latency_ns: event.duration_ns().filter(|_| ordering == Ordering::Paired),
+            ..self.ended(event, complete.status)
+        }
     }
 
     fn ended(self, event: &Event<'_>, status: Result<(), iolog::Errno>) -> Self {

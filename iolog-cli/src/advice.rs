@@ -155,7 +155,7 @@ fn capture(hint: &iolog_capture::Hint) -> String {
         }
         Hint::GivePath => "a program that wants a path needs --mount DIR or --trace",
         Hint::MountFileSystem => {
-            "to record a whole file system, put it on a loop device on --mount DIR"
+            "to record all its files, name their folder in place of the image, or put a file system on a loop device on --mount DIR"
         }
         Hint::Launch => "use sudo, or start the program with --trace",
         Hint::Size => "--size creates it",

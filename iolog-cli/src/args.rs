@@ -37,6 +37,7 @@ pub(crate) struct LogArgs {
     ///
     /// The roles are time, end, duration, op, offset, length, device, error, pid, name, queue and action,
     /// and _ skips a column. Times count s, ms, us or ns; offsets and lengths count bytes, or sectors of 512.
+    /// The manual's page on tables has rarer roles and units.
     #[arg(long, value_name = "COLUMNS", help_heading = "Input")]
     columns: Option<Columns>,
     /// What a table's codes for operations mean, such as 1=read,0=write,9=skip

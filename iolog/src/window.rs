@@ -105,6 +105,11 @@ impl Window {
         Ok(Place::Inside)
     }
 
+    /// Whether it was given no point that could leave out an event.
+    pub fn is_whole_log(&self) -> bool {
+        self.from.is_none() && self.until == Point::End
+    }
+
     /// Whether no later event can be inside.
     pub fn is_closed(&self) -> bool {
         self.place == Place::After

@@ -57,7 +57,7 @@ struct Linter {
 pub(super) struct FolderLinter {
     linter: Linter,
     attribution: Attribution,
-    can_tell: bool,
+    ordering: Ordering,
     gaps: u64,
 }
 
@@ -66,15 +66,15 @@ impl FolderLinter {
         Self {
             linter: Linter { findings: Findings::new(max_each), ..Linter::default() },
             attribution: Attribution::of_folder(),
-            can_tell: header.ordering != Ordering::StartsOnly,
+            ordering: header.ordering,
             gaps: 0,
         }
     }
 
     pub(super) fn observe(&mut self, event: &Event<'_>, inside: bool) {
-        let Self { linter, attribution, can_tell, gaps } = self;
+        let Self { linter, attribution, ordering, gaps } = self;
         match (event.body, &attribution.tree) {
-            _ if !*can_tell => {}
+            _ if *ordering == Ordering::StartsOnly => {}
             (Body::Base(Base::Bytes { object, extent, .. }), _) => {
                 let file = linter.files.entry(object).or_default();
                 (file.settled_bytes, file.size_bytes) = (extent.end_bytes(), extent.end_bytes());
@@ -82,7 +82,7 @@ impl FolderLinter {
             (Body::Start(start), _) => {
                 linter.start(event, &start, Action::of_start(event, &start, attribution), inside)
             }
-            (Body::Complete(_), _) => linter.complete(event),
+            (Body::Complete(_), _) => linter.complete(event, *ordering),
             (Body::Name(request), Some(tree)) if request.status.is_ok() => linter.name(
                 event,
                 request,
@@ -101,7 +101,7 @@ impl FolderLinter {
     }
 
     pub(super) fn finish(self, source: &dyn Source) -> Lint {
-        let Self { mut linter, attribution, can_tell, gaps } = self;
+        let Self { mut linter, attribution, ordering, gaps } = self;
         linter.end(&attribution.tree.unwrap_or_default());
         let kinds = [
             FindingKind::UnsyncedRename,
@@ -110,7 +110,8 @@ impl FolderLinter {
             FindingKind::OverwriteInPlace,
             FindingKind::NeverFlushed,
         ];
-        let unknown = Vec::from_iter(kinds.into_iter().filter(|_| !can_tell));
+        let unknown =
+            Vec::from_iter(kinds.into_iter().filter(|_| ordering == Ordering::StartsOnly));
         Lint { gaps, unknown, doubts: source.doubts().to_vec(), ..Lint::default() }
             .with(linter.findings)
     }
@@ -189,18 +190,22 @@ impl Linter {
             && !std::mem::replace(&mut file.was_overwritten, true)
         {
             let fault = "changes durable data in place, so a crash can leave neither the old nor the new, unless the program can recover from that";
+            // Its end has not been read yet.
+            let mut action = action.clone();
+            action.status = crate::Outcome::Unknown;
             self.add((Severity::Warning, FindingKind::OverwriteInPlace), &[&action], fault);
         }
         self.open.insert(event.number, (action, inside, flags.sync.covers_all()));
     }
 
-    fn complete(&mut self, event: &Event<'_>) {
+    fn complete(&mut self, event: &Event<'_>, ordering: Ordering) {
         let Body::Complete(complete) = event.body else { return };
         let Some((start, (action, inside, covers_all))) =
             complete.start.and_then(|start| Some((start, self.open.remove(&start.number)?)))
         else {
             return;
         };
+        let action = action.completed(event, &complete, ordering);
         let durability = if covers_all {
             &mut self.of_all
         } else {

@@ -113,7 +113,7 @@ function offsetCharts(slices, width, view) {
     }
     const largestFirst = isSingle(shown) ? placed(shown).sort((a, b) => b.length - a.length) : [];
     for (const row of largestFirst) root.append(shape(shown, row, view, box(row.at, row.at + row.width, row.offset, row.offset + row.length)));
-    return chart(titled(title, log), ["read", "write", "other"], root);
+    return chart(titled(title, log), ["read", "write", ...(paths.size ? ["both"] : []), "other"], root);
   });
 }
 

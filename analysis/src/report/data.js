@@ -74,16 +74,23 @@ function filterName(log, filter, name) {
 
 function passes(log, view) {
   const chosen = FILTERS.filter((filter) => view[filter] != null);
-  return (item) => chosen.every((filter) => filterName(log, filter, item[filter]) === view[filter]);
+  return (item) => chosen.every((filter) => [filterName(log, filter, item[filter]), log.names[item[filter]] || "(none)"].includes(view[filter]));
 }
 
-// What a view shows of one log. It `isWhole` if every request that starts there has been kept.
+// The view's filters whose requests may be among this log's pooled sums, where they cannot be told apart.
+function pooledFilters(log, view) {
+  const isOwn = (filter) => [log.summary.others, ...log.summary[filter]].some((name) => filterName(log, filter, name) === view[filter]);
+  return ["place", "process"].filter((filter) => view[filter] != null && !isOwn(filter) && log.series.some((cell) => cell[filter] === log.summary.others));
+}
+
+// What a view shows of one log. It `isWhole` if every request in flight there has been kept.
 function slice(log, view) {
   const [from, to] = [toLog(log, view.from), toLog(log, view.to)];
   const isChosen = passes(log, view);
   const isWhole = !log.summary || log.summary.stretches.some(([low, high]) => low <= from && to <= high);
   const rows = log.rows.filter((row) => row.at <= to && row.at + row.width >= from && isChosen(row));
-  return { log, from, to, isChosen, isWhole, rows };
+  const pooled = isWhole ? [] : pooledFilters(log, view).map((filter) => view[filter]);
+  return { log, from, to, isChosen, isWhole, rows, pooled };
 }
 
 // Cuts a slice into at most `most` steps, of whole bins if it is made of sums. `add` is given each item with its step.

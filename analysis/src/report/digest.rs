@@ -1,20 +1,15 @@
 //! What a page can hold of a log's requests: all of them, or sums and the ones that matter most.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use iolog::Result;
 use serde_json::{Value, json};
 
-use super::rows::{Name, Row, Rows, put, widen};
+use super::rows::{Name, Row, Rows, put};
 
 /// With the sums, two logs then stay under 10 MB.
 const MAX_ROW_BYTES: u64 = 2 << 20;
-/// Requests are kept in runs of so many events, so that one which matters has its neighbours.
-const RUN_EVENTS: u64 = 512;
-const MAX_RUNS: usize = 96;
-/// Of a request that is in flight for longer, only the beginning has them.
-const MAX_RUNS_EACH: usize = 8;
 /// So many places, and so many processes, have sums of their own.
 const MAX_OWN_SUMS: usize = 20;
 const OFFSET_BANDS: u64 = 64;
@@ -81,26 +76,25 @@ impl<const N: usize> Sums<N> {
 
 /// The rows that go on the page, and the names that it needs.
 #[derive(Default)]
-struct Kept {
+pub(super) struct Kept {
     bytes: Vec<u8>,
     names: BTreeSet<Name>,
     name_bytes: u64,
 }
 
 fn cost_bytes(name: &str) -> u64 {
-    // Its number and its quotes come with it, and a `<` is spelled out.
-    (16 + name.len().min(NAME_BYTES)
-        + 5 * name.bytes().take(NAME_BYTES).filter(|&byte| byte == b'<').count()) as u64
+    // Its number and its quotes come with it.
+    16 + name.chars().map(super::page_bytes).sum::<usize>().min(NAME_BYTES) as u64
 }
 
 impl Kept {
-    fn add(&mut self, row: &Row, names: &[String]) -> Result<()> {
+    pub(super) fn add(&mut self, row: &Row, names: &[String]) -> Result<()> {
         let new = row.names().into_iter().filter(|&name| self.names.insert(name));
         self.name_bytes += new.map(|name| cost_bytes(&names[name as usize])).sum::<u64>();
         Ok(row.write(&mut self.bytes)?)
     }
 
-    fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.bytes.len() as u64 + self.name_bytes > MAX_ROW_BYTES
     }
 }
@@ -144,9 +138,7 @@ fn summarise(
     [low, high]: [u64; 2],
     kept: &mut Kept,
 ) -> Result<Value> {
-    let matters: HashSet<u64> =
-        findings.iter().flatten().copied().chain(rows.slowest.iter().map(|slow| slow[0])).collect();
-    let mut runs = choose_runs(rows, findings);
+    let stretches = super::stretches::keep(rows, findings, kept)?;
     let others = rows.names.len() as Name;
     rows.names.push("(others)".into());
     let [places, processes] = [0, 1].map(|role| {
@@ -159,20 +151,9 @@ fn summarise(
     let band_bytes = rows.totals.end_bytes.div_ceil(OFFSET_BANDS).max(512).next_power_of_two();
     let (mut series, mut heat) =
         (Sums::new(high - low, 16_384, 36_000, 4), Sums::new(high - low, 1024, 70_000, 1));
-    // Runs that have lost a request for lack of room.
-    let mut broken = HashSet::new();
+    rows.rewind()?;
     while let Some(row) = rows.next()? {
-        let run = row.event / RUN_EVENTS;
-        if matters.contains(&row.event) || (runs.contains_key(&run) && !kept.is_full()) {
-            kept.add(&row, &rows.names)?;
-        } else if runs.contains_key(&run) {
-            broken.insert(run);
-        }
-        let Some(at) = (if rows.totals.times_ns.is_some() { row.time_ns } else { Some(row.event) })
-        else {
-            continue;
-        };
-        runs.entry(run).and_modify(|range| widen(range, [at, at]));
+        let Some([at, _]) = rows.span_of(&row) else { continue };
         let key = |band| {
             [at - low, pooled(row.place, &places), row.op, pooled(row.process, &processes), band]
         };
@@ -190,17 +171,9 @@ fn summarise(
             }
         }
     }
-    let mut stretches: Vec<(u64, Option<[u64; 2]>)> = Vec::new();
-    for (run, range) in runs.into_iter().filter_map(|(run, range)| Some((run, range?))) {
-        match stretches.last_mut() {
-            _ if broken.contains(&run) => {}
-            Some((last, joined)) if *last + 1 == run => (*last, ()) = (run, widen(joined, range)),
-            _ => stretches.push((run, Some(range))),
-        }
-    }
     kept.names.extend(series.cells.keys().flat_map(|key| &key[1..4]));
     Ok(json!({
-        "stretches": Vec::from_iter(stretches.into_iter().map(|stretch| stretch.1)),
+        "stretches": stretches,
         "slowest_count": rows.slowest.len(),
         "others": others,
         "place": places,
@@ -209,25 +182,4 @@ fn summarise(
         "series": series.to_json()?,
         "heat": heat.to_json()?,
     }))
-}
-
-/// Those around findings and the slowest requests, in turns, and then the first of the log.
-fn choose_runs(rows: &Rows, findings: &[Vec<u64>]) -> BTreeMap<u64, Option<[u64; 2]>> {
-    let of_findings = findings.iter().filter_map(|events| events.last()).map(|&event| [event; 2]);
-    let mut ranked =
-        Vec::from_iter(of_findings.enumerate().chain(rows.slowest.iter().copied().enumerate()));
-    ranked.sort_by_key(|(rank, _)| *rank);
-    let around = ranked.into_iter().flat_map(|(_, [first, last])| {
-        (first.saturating_sub(RUN_EVENTS / 8) / RUN_EVENTS
-            ..=last.saturating_add(RUN_EVENTS / 8) / RUN_EVENTS)
-            .take(MAX_RUNS_EACH)
-    });
-    let mut runs = BTreeMap::new();
-    for run in around.chain(rows.totals.events.unwrap_or_default()[0] / RUN_EVENTS..) {
-        if runs.len() == MAX_RUNS {
-            break;
-        }
-        runs.insert(run, None);
-    }
-    runs
 }

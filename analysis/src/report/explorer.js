@@ -118,7 +118,7 @@ function commands(log, row, exact) {
   const until = disk.length && !log.device_keeps_numbers ? [] : ["--until", end];
   return [
     log.has_data && [log.is_folder ? "The folder just after it" : "The disk just after it (add its base, if any)", line("serve", "--at", end, ...(log.is_folder ? ["--mount", "then"] : []))],
-    subject && [`What touched ${log.is_folder ? "this path" : "these bytes"}${until.length ? " up to then" : ""}`, line("blame", ...subject, ...until)],
+    subject && [`What touched ${log.is_folder ? "this path" : "these bytes"}${until.length ? " up to then" : " (with other request numbers)"}`, line("blame", ...subject, ...until)],
     ["The events meanwhile", line("dump", "--from", `event:${exact.event}`, "--until", end)],
   ].filter(Boolean);
 }
@@ -150,11 +150,12 @@ function details({ log, row }) {
 }
 
 // Says what the charts are made of.
-function coverage({ log, from, to, rows, isWhole }) {
+function coverage({ log, from, to, rows, isWhole, pooled }) {
   const span = (width) => (log.timed ? time(width) : `${whole(width)} events`);
   const text = isWhole
     ? `${counted(rows.length, "request")} in view, over ${span(to - from)}.`
-    : `Summarised: the charts show sums over ${span(log.summary.series.width)} or more, and offsets over ${span(log.summary.heat.width)}. ` +
+    : pooled.map((name) => `This log has no sums for ${name}: any such requests are among (others), so empty charts prove nothing. `).join("") +
+      `Summarised: the charts show sums over ${span(log.summary.series.width)} or more, and offsets over ${span(log.summary.heat.width)}. ` +
       `Of the requests in view, ${whole(rows.length)} were kept whole: the slowest, those in findings, and all in the shaded stretches. ` +
       `A report of this part, made with --from and --until, has more.`;
   return html("p", { class: isWhole ? "note" : "note summarised" }, logs.length > 1 ? `${"AB"[log.index]}: ${text}` : text);

@@ -2,6 +2,7 @@
 
 mod digest;
 mod rows;
+mod stretches;
 mod timeline;
 
 use std::io::Write;
@@ -50,7 +51,7 @@ impl Serialize for Report {
 impl Report {
     /// Reads `source`, which the page calls `name`.
     pub fn of(source: &mut dyn Source, window: Window, name: &str) -> Result<Self> {
-        let header = source.header().clone();
+        let (header, is_part) = (source.header().clone(), !window.is_whole_log());
         let (mut counter, mut rows) = (Counter::new(&header, None), RowWriter::new(&header));
         let mut linter = Linter::new(source, FINDINGS_EACH);
         // The one by event number is for a log in which no request turns out to have a time.
@@ -85,8 +86,9 @@ impl Report {
             let actions = finding.actions.drain(..).map(|action| action.event);
             Vec::from_iter(finding.details.drain(..).map(|request| request.event).chain(actions))
         }));
-        let mut requests = digest::digest(rows.finish()?, &finding_events)?;
+        let mut requests = digest::digest(rows.finish(is_part)?, &finding_events)?;
         requests["finding_events"] = json!(finding_events);
+        requests["is_part"] = is_part.into();
         requests["is_folder"] = header.is_folder.into();
         requests["has_data"] = (header.write_payload == Payload::Data).into();
         let mut figures = json!({
@@ -145,15 +147,30 @@ fn settings(header: &Header) -> Vec<(&str, String)> {
     settings
 }
 
+fn spelled(c: char) -> impl Iterator<Item = char> {
+    let is_quote = matches!(c, '"' | '\'' | '\\');
+    c.escape_debug().skip(is_quote.into())
+}
+
+/// The room that it takes in the page's JSON.
+fn page_bytes(c: char) -> usize {
+    let in_json = |c: char| match c {
+        '<' => r"\u003c".len(),
+        '"' | '\\' => 2,
+        _ => c.len_utf8(),
+    };
+    spelled(c).map(in_json).sum()
+}
+
 /// Shortens it, and spells out the characters that are invisible or reorder text.
 fn tamed(text: &str, max_bytes: usize) -> String {
-    let mut tamed = String::new();
+    let (mut tamed, mut size_bytes) = (String::new(), 0);
     for c in text.chars() {
-        match c {
-            _ if tamed.len() >= max_bytes => return tamed + "…",
-            '"' | '\'' | '\\' => tamed.push(c),
-            _ => tamed.extend(c.escape_debug()),
+        if size_bytes >= max_bytes {
+            return tamed + "…";
         }
+        size_bytes += page_bytes(c);
+        tamed.extend(spelled(c));
     }
     tamed
 }

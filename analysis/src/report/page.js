@@ -10,7 +10,8 @@ function summary() {
   const total = (stats, key, ops = Object.keys(stats.requests)) =>
     stats.requests.read[key] == null ? null : ops.reduce((sum, op) => sum + stats.requests[op][key], 0);
   const figures = [
-    ["Requests", whole, (stats) => total(stats, "count")],
+    [logs.some((log) => log.is_folder) ? "Requests on contents" : "Requests", whole, (stats) => total(stats, "count")],
+    ...(logs.some((log) => log.is_folder) ? [["Name operations", whole, (stats) => Object.values(stats.name_ops ?? {}).reduce((sum, count) => sum + count, 0)]] : []),
     ["Duration", time, (stats) => stats.duration_ns],
     ["IOPS", amount, (stats) => total(stats, "iops")],
     ["Read and write throughput", byteRate, (stats) => total(stats, "bytes_per_second", ["read", "write"])],
@@ -64,7 +65,7 @@ function settings() {
 function lead(log) {
   const { errors, warnings, gaps, doubts } = log.lint;
   const sentences = [
-    `${labels[log.index]} has ${counted(log.count, "request")}, and lint finds ${counted(errors, "error")} and ${counted(warnings, "warning")}.`,
+    `${log.is_part ? "The chosen part of " : ""}${labels[log.index]} has ${counted(log.count, "request")}, and lint finds ${counted(errors, "error")} and ${counted(warnings, "warning")}.`,
     (gaps || doubts.length || log.cut_off) && "The log is not whole or is in doubt; the findings say why.",
     log.timed && log.untimed_requests && `${whole(log.untimed_requests)} requests have no time and are not drawn.`,
     log.mark_count > log.marks.length && `Only ${whole(log.marks.length)} of its ${whole(log.mark_count)} marks are drawn.`,
@@ -77,7 +78,7 @@ main.replaceChildren(html("h1", {}, document.title), ...logs.map(lead), explorer
 section("Findings", grid(eachLog(findings)));
 summary();
 const bars = html("div", { class: "columns" });
-section("Distributions", note("These, the summary and the findings are of the whole log, whatever the view."), bars);
+section("Distributions", note("These, the summary and the findings do not follow the view."), bars);
 settings();
 main.append(panel);
 

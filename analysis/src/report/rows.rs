@@ -14,6 +14,7 @@ use crate::request::Attribution;
 
 /// More rows than this move to a nameless temporary file.
 const MAX_MEMORY_BYTES: usize = 8 << 20;
+const UNFINISHED: &str = "unfinished";
 const SLOWEST_KEPT: usize = 2000;
 
 /// A text's place in [`Names`]. The first is empty.
@@ -176,12 +177,12 @@ impl RowWriter {
                     return self.add(row);
                 }
                 if let Some(lost) = self.open.start(start.id, row)? {
-                    return self.add_unfinished(lost);
+                    return self.add_unended(lost, UNFINISHED);
                 }
             }
             Body::Complete(complete) if let Some(row) = self.open.complete(complete.id) => {
                 if Outcome::of(complete) == Outcome::Unfinished || complete.start.is_none() {
-                    return self.add_unfinished(row);
+                    return self.add_unended(row, UNFINISHED);
                 }
                 let status = match (complete.status, Outcome::of(complete)) {
                     (_, Outcome::Short(bytes)) => {
@@ -236,8 +237,8 @@ impl RowWriter {
         }
     }
 
-    fn add_unfinished(&mut self, row: Row) -> Result<()> {
-        let status = self.names.of("unfinished");
+    fn add_unended(&mut self, row: Row, status: &str) -> Result<()> {
+        let status = self.names.of(status);
         self.add(Row { status, ..row })
     }
 
@@ -266,10 +267,11 @@ impl RowWriter {
         row.write(&mut self.spool).map_err(explain)
     }
 
-    pub(super) fn finish(mut self) -> Result<Rows> {
+    pub(super) fn finish(mut self, is_part: bool) -> Result<Rows> {
+        let status = if is_part { "still in flight where this part ends" } else { UNFINISHED };
         let mut open = Vec::from_iter(self.open.drain().map(|(_, row)| row));
         open.sort_by_key(|row| row.event);
-        open.into_iter().try_for_each(|row| self.add_unfinished(row))?;
+        open.into_iter().try_for_each(|row| self.add_unended(row, status))?;
         for (name, place) in self.disks.into_named() {
             place.inspect(|&place| self.names.all[place as usize] = name);
         }
@@ -288,6 +290,19 @@ impl RowWriter {
 }
 
 impl Rows {
+    pub(super) fn rewind(&mut self) -> Result<()> {
+        self.spool.rewind().map_err(explain)
+    }
+
+    /// Where it is drawn: over times, or over events in a log that has none.
+    pub(super) fn span_of(&self, row: &Row) -> Option<[u64; 2]> {
+        let (from, length) = match self.totals.times_ns {
+            Some(_) => (row.time_ns?, row.latency_ns),
+            None => (row.event, row.events_to_end),
+        };
+        Some([from, from.saturating_add(length.unwrap_or(0))])
+    }
+
     /// The next one, in the order of their ends.
     pub(super) fn next(&mut self) -> Result<Option<Row>> {
         let is_over = self.spool.fill_buf().map_err(explain)?.is_empty();

@@ -41,7 +41,8 @@ impl TraceOptions {
         if self.device.is_none() {
             return Ok(pair);
         }
-        let mut chosen = pair.each_mut().map(Trace::reads_to_second_disk);
+        let mut chosen =
+            pair.each_mut().map(|trace| trace.header().is_folder || trace.reads_to_second_disk());
         if chosen == [false; 2] {
             let always_names =
                 |trace: &Trace| trace.format.names_devices() && !trace.format.can_write_devices();

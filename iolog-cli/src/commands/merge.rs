@@ -37,6 +37,9 @@ pub(super) fn run(Arguments { logs, output, force }: &Arguments) -> Result<ExitC
         Some(iolog_formats::Hint::Device) => iolog::Error::invalid(format_args!(
             "{error}; take each out with iolog convert --device"
         )),
+        _ if error.hint::<iolog::state::OfFolder>().is_some() => iolog::Error::invalid(
+            format_args!("{error}; take a file out with iolog convert --device"),
+        ),
         _ => error,
     })?);
     Ok(ExitCode::SUCCESS)

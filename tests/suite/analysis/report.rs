@@ -274,3 +274,53 @@ fn any_two_logs_fit_any_window_and_their_text_stays_text() {
     }
     assert!(browser.texts("main")[0].contains("Unknown: the log does not say"));
 }
+
+#[test]
+fn a_view_that_claims_to_be_exact_has_every_request_in_flight() {
+    if !has(&["chromium"]) {
+        return;
+    }
+    let scratch = scratch();
+    // Ten share each tick of the clock, and the last few hundred have overlapping lives.
+    let span = |id: u64| [id / 10 * 1000, id / 10 * 1000 + 1 + id * 7919 % 50_000];
+    let row = |id: u64| {
+        format!(
+            "{},read,{},512,{},{},p\n",
+            span(id)[0],
+            id << 20,
+            span(id)[1] - span(id)[0],
+            id % 1000 / 30
+        )
+    };
+    let rows: String = (0..120_000).map(row).collect();
+    scratch.write("log.csv", format!("time_ns,op,offset,length,duration_ns,pid,name\n{rows}"));
+    let mut browser = explore(&scratch, "log.csv");
+    let stretches =
+        browser.value("JSON.parse(all('#logs')[0].textContent)[0].requests.summary.stretches");
+    let stretches: Vec<[u64; 2]> = serde_json::from_value(stretches).unwrap();
+    assert!(stretches.len() > 10);
+    for [from, to] in stretches.into_iter().step_by(10) {
+        let meets = |id: &u64| span(*id)[0] <= to && span(*id)[1] >= from;
+        browser.open(&format!("page.html#from={from}&to={to}"));
+        assert!(browser.texts(".summarised").is_empty());
+        assert_eq!(count_in_view(&mut browser), (0..120_000).filter(meets).count() as u64);
+    }
+    // The rarest process has no sums of its own.
+    browser.open("page.html#process=p[33]");
+    assert!(browser.texts(".summarised")[0].contains("no sums for p[33]"));
+
+    scratch.ok("iolog report log.csv --until 1ms -o page.html --force");
+    browser.open("page.html");
+    assert!(browser.texts("main > p")[0].starts_with("The chosen part of log.csv"));
+}
+
+#[test]
+fn two_long_logs_with_costly_names_stay_under_10_mb() {
+    let scratch = scratch();
+    let row =
+        |id: u64| format!("{id},read,{},512,{},{id},{}\n", id << 40, id % 9973, "<".repeat(100));
+    let rows: String = (0..60_000).map(row).collect();
+    scratch.write("log.csv", format!("time_ns,op,offset,length,duration_ns,pid,name\n{rows}"));
+    scratch.ok("iolog report log.csv log.csv -o page.html");
+    assert!((4_000_000..10_000_000).contains(&scratch.read("page.html").len()));
+}

@@ -84,3 +84,18 @@ fn an_earlier_page_is_replaced_whatever_happens_and_no_other_file_is() {
     scratch.run("iolog crash log --report log -- true {}").status(2).says("no HTML page");
     scratch.pipe("log", "iolog crash - --report page.html -- true {}").status(2).says("not a pipe");
 }
+
+#[test]
+fn it_tells_of_writes_that_were_short_or_failed_and_of_a_shard() {
+    let scratch = scratch();
+    let log = r#"header disk_size=1024 write_payload="data"; start 1 write offset=0 data="YWE="; complete 1 error=5
+        start 2 write offset=512 data="YmI="; complete 2 transferred=1; start 3 flush; complete 3"#;
+    scratch.write("log", jsonl(log));
+    scratch
+        .run("iolog crash log --report page.html -- sh -c 'grep -q a $0 || ! grep -q b $0' {}")
+        .status(1);
+    let page = String::from_utf8(scratch.read("page.html")).unwrap();
+    assert!(page.contains("lost</b><code>write 0+2, which fails<"), "{page}");
+    assert!(page.contains("kept</b><code>write 512+2, of which 1 bytes are written<"), "{page}");
+    scratch.ok("iolog crash log --shard 1/2 -- true {}").says("exhaustive within this shard");
+}

@@ -204,3 +204,21 @@ fn bisect_and_shrink_find_the_guilty_call() {
     let left = events.iter().filter(|event| event["event"] == "start" || event["event"] == "name");
     assert_eq!(Vec::from_iter(left.map(|event| &event["id"])), [1, 2, 4]);
 }
+
+#[test]
+fn lint_says_how_a_request_ended_and_diff_takes_a_file_of_each_log() {
+    let scratch = crate::support::scratch();
+    let log = r#"header folder=true write_payload="data"; base op="chmod" object=0 path="." mode="755"
+        name id=1 op="create" object=1 path="t" mode="644" error=0
+        start 2 write object=1 offset=0 data="YQ==" time_ns=5; complete 2 time_ns=12
+        name id=3 op="rename" path="t" to="f" error=0"#;
+    scratch.write("log", crate::support::jsonl(log));
+    let lint = scratch.run("iolog lint log --json").json();
+    let write =
+        lint["findings"][0]["actions"].as_array().unwrap().iter().find(|action| action["id"] == 2);
+    assert_eq!(
+        (&write.unwrap()["status"], &write.unwrap()["latency_ns"]),
+        (&"ok".into(), &7.into())
+    );
+    scratch.ok("iolog diff log log --device f");
+}

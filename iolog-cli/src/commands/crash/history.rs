@@ -36,8 +36,10 @@ pub(super) struct Step {
 pub(super) struct History {
     /// The last event before the power cut, unless that comes before any.
     pub(super) cut: Option<u64>,
-    /// By event, whether a part of it survived.
-    pub(super) losses: BTreeMap<u64, bool>,
+    /// By event, the word for what happened to it.
+    pub(super) losses: BTreeMap<u64, &'static str>,
+    /// The ids of the requests that overtook earlier ones.
+    pub(super) reordered: Vec<u64>,
     /// By event, the syncs that belong after it.
     pub(super) missing_syncs: BTreeMap<u64, Vec<String>>,
     /// By event, each with its place among all of the log's.
@@ -51,10 +53,14 @@ pub(super) struct History {
     unflushed: Option<(u64, bool)>,
 }
 
+fn word_for(is_torn: bool) -> &'static str {
+    if is_torn { "torn" } else { "lost" }
+}
+
 impl History {
     fn new(
         cut: Option<u64>,
-        losses: impl Iterator<Item = (u64, bool)>,
+        losses: impl Iterator<Item = (u64, &'static str)>,
         others: impl Iterator<Item = u64>,
     ) -> Self {
         let losses = BTreeMap::from_iter(losses);
@@ -70,14 +76,23 @@ impl History {
         let losses = || cause.lost.iter().filter(|loss| loss.recovery_depth == 0);
         let unflushed =
             losses().find(|loss| loss.op != OpKind::Discard).map(|loss| (loss.event_number, false));
-        let losses = losses().map(|loss| (loss.event_number, !loss.torn.is_empty()));
+        let losses = losses().map(|loss| {
+            (
+                loss.event_number,
+                if loss.is_growth { "cut short" } else { word_for(!loss.torn.is_empty()) },
+            )
+        });
         let (cut, others) = (cause.event_number, unflushed.map(|lost| lost.0));
-        Self { unflushed, ..Self::new(cut, losses, others.into_iter()) }
+        Self {
+            unflushed,
+            reordered: cause.reordered.clone(),
+            ..Self::new(cut, losses, others.into_iter())
+        }
     }
 
     fn of_folder(cause: &FolderCause) -> Self {
         let others = cause.kept.iter().chain(cause.missing_syncs.iter().map(|sync| &sync.after));
-        let losses = cause.lost.iter().map(|step| (step.event_number, step.is_torn));
+        let losses = cause.lost.iter().map(|step| (step.event_number, word_for(step.is_torn)));
         let mut history =
             Self::new(cause.event_number, losses, others.map(|step| step.event_number));
         for sync in &cause.missing_syncs {
@@ -127,9 +142,17 @@ impl History {
         self.steps.insert(event, (place, step.clone()));
     }
 
-    fn end(&mut self, start_event: u64, event: u64, is_ok: bool) {
+    fn end(&mut self, start_event: u64, event: u64, outcome: Outcome) {
+        let is_ok = outcome != Outcome::Failed;
         if let Some((_, step)) = self.steps.get_mut(&start_event) {
             step.end = Some((event, is_ok));
+            match outcome {
+                Outcome::Failed => step.text += ", which fails",
+                Outcome::Short(bytes) => {
+                    step.text += &format!(", of which {bytes} bytes are written")
+                }
+                _ => {}
+            }
         }
         if let Some((lost, is_complete)) = &mut self.unflushed {
             *is_complete |= *lost == start_event && is_ok;
@@ -181,7 +204,7 @@ pub(super) fn read(report: &Report, log: &mut dyn Source) -> Result<Vec<History>
             Body::Complete(complete) if let Some(start) = complete.start => {
                 let outcome = Outcome::of(&complete);
                 for history in all.iter_mut().filter(|_| outcome != Outcome::Unfinished) {
-                    history.end(start.number, event.number, outcome != Outcome::Failed);
+                    history.end(start.number, event.number, outcome);
                     // What a failed flush covered must be written again.
                     history.unflushed.take_if(|lost| complete.is_failed_flush() && lost.1);
                 }

@@ -51,7 +51,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "ID", requires = "use", help_heading = "One state")]
     state: Option<String>,
     /// The raw file to write it to, or NAME=PATH for each of several disks, or a new folder
-    #[arg(short, long, value_name = "IMAGE", requires = "state", conflicts_with_all = ["junit", "keep_failures"], help_heading = "One state")]
+    #[arg(short, long, value_name = "IMAGE|DIR", requires = "state", conflicts_with_all = ["junit", "keep_failures"], help_heading = "One state")]
     output: Vec<PathBuf>,
     /// Replace an existing file
     #[arg(long, requires = "output", help_heading = "One state")]
@@ -84,7 +84,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         search.check_checker(command)?;
         let settings = search.settings(bases)?.dry_run(arguments.dry_run).state(state.clone());
         let (report, subject) = search.run((bases, command), settings, &watch)?;
-        let summary = Summary::new(&report, subject, state.is_some());
+        let summary = Summary::new(&report, subject, state.is_some()).of_shard(search.is_sharded());
         summary.tell(arguments.json, command.is_given())?;
         junit.add("power loss", &summary);
         keep.save(Path::new(""), &summary, &own_words())?;

@@ -13,6 +13,8 @@ use crate::args::LogArgs;
 use crate::units::counted;
 
 const BEGINNING: &str = "<!doctype html>";
+const LEGEND: &str = r#"<p class="later">A step that is kept has reached the disk, but cannot be seen there if the name that leads to it is lost.
+    A write that failed may have reached a disk too, unless it is shown as lost.</p>"#;
 
 pub(super) struct Page {
     file: OutputFile,
@@ -39,6 +41,9 @@ impl Page {
         let warnings = summary.report.typed_warnings.iter().map(crate::advice::of_warning);
         for warning in warnings {
             self.body += &format!(r#"<p class="torn">Warning: {}</p>"#, escaped(warning));
+        }
+        if !summary.findings.is_empty() {
+            self.body += LEGEND;
         }
         for (finding, history) in summary.findings.iter().zip(history::read(summary.report, log)?) {
             let [title, paragraph] = [&finding.title, &finding.paragraph].map(escaped);
@@ -70,8 +75,7 @@ impl Page {
 fn fate(history: &History, event: u64, step: &Step) -> &'static str {
     let is_ok = step.end.filter(|&(end, _)| Some(end) <= history.cut).map(|(_, is_ok)| is_ok);
     match (step.kind, history.losses.get(&event), is_ok) {
-        (_, Some(true), _) => "torn",
-        (_, Some(false), _) => "lost",
+        (_, Some(loss), _) => loss,
         _ if Some(event) > history.cut => "later",
         (Kind::Promise, ..) => "seen",
         (.., Some(false)) => "failed",
@@ -100,9 +104,13 @@ fn items(history: &History) -> String {
             items.push(format!(r#"<li class="skipped">{} not shown</li>"#, counted(count, "step")));
         }
         let number = step.id.map_or(format!("event {event}"), |id| format!("request {id}"));
-        let (fate, text) = (fate(history, event, step), escaped(&step.text));
+        let overtakes =
+            step.id.is_some_and(|id| history.reordered.contains(&id)) && Some(event) <= history.cut;
+        let order = if overtakes { ", which reached the disk before an earlier one" } else { "" };
+        let (fate, text) = (fate(history, event, step), escaped(&step.text) + order);
+        let class = if fate == "cut short" { "torn" } else { fate };
         items.push(format!(
-            r#"<li class="{fate}"><b>{fate}</b><code>{text}</code><small>{number}</small></li>"#
+            r#"<li class="{class}"><b>{fate}</b><code>{text}</code><small>{number}</small></li>"#
         ));
     }
     add_syncs(&mut items, u64::MAX);

@@ -91,6 +91,10 @@ pub(crate) struct SearchArgs {
 }
 
 impl SearchArgs {
+    pub(super) fn is_sharded(&self) -> bool {
+        self.shard.is_some()
+    }
+
     pub(crate) fn settings(&self, bases: &BaseArgs) -> Result<Settings> {
         Ok(Settings::new()
             .at(bases.log.last_point(self.at.as_ref())?)

@@ -39,6 +39,7 @@ pub(crate) struct Summary<'a> {
     pub(super) report: &'a Report,
     subject: Subject,
     is_rerun: bool,
+    is_shard: bool,
     /// In the report's order.
     pub(super) findings: Vec<Finding<'a>>,
 }
@@ -71,7 +72,11 @@ impl<'a> Summary<'a> {
                 is_flaky: cause.is_flaky,
             });
         }
-        Self { report, subject, is_rerun, findings }
+        Self { report, subject, is_rerun, is_shard: false, findings }
+    }
+
+    pub(super) fn of_shard(self, is_shard: bool) -> Self {
+        Self { is_shard, ..self }
     }
 
     pub(super) fn tell(&self, json: bool, has_checker: bool) -> Result<()> {
@@ -115,6 +120,9 @@ impl<'a> Summary<'a> {
         let unlisted = counted(points - report.exhaustive_points, "point");
         let (mut at, mut of) = (counted(points, "point"), String::new());
         let coverage = match self.subject {
+            _ if report.is_exhaustive() && self.is_shard => {
+                "exhaustive within this shard".to_owned()
+            }
             _ if report.is_exhaustive() => "exhaustive".to_owned(),
             _ if report.ended_early => "not exhaustive: it ended early".to_owned(),
             _ if report.is_out_of_time => {
