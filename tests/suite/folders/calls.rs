@@ -97,7 +97,7 @@ fn no_way_to_come_by_a_descriptor_hides_its_writes() {
 fn output_and_marks_keep_their_place_among_the_calls() {
     for rig in Rig::both(&[]) {
         let run = rig.sh(r#"record sh -c 'for n in $(seq 100); do mkdir {}/$n; echo $n; : >{}/$n/f; echo m$n >&$IOLOG_MARK_FD; done
-            echo more; ./iolog mark slow; printf "by name\r\n\nunended" >$IOLOG_MARK_FILE; exit 3'"#);
+            mkdir {}/end; echo more; ./iolog mark slow; printf "by name\r\n\nunended" >$IOLOG_MARK_FILE; exit 3'"#);
         assert_eq!(run.status(3).stdout.lines().count(), 101);
         let round = |n| {
             [
@@ -107,8 +107,14 @@ fn output_and_marks_keep_their_place_among_the_calls() {
                 format!("mark m{n}"),
             ]
         };
-        let last =
-            ["output \"more\\n\"", "mark slow", "mark by name", "mark unended"].map(String::from);
+        let last = [
+            "mkdir end mode 755",
+            "output \"more\\n\"",
+            "mark slow",
+            "mark by name",
+            "mark unended",
+        ]
+        .map(String::from);
         assert_eq!(
             rig.calls(""),
             Vec::from_iter((1..=100).flat_map(round).chain(last)),

@@ -108,3 +108,36 @@ fn random_calls_from_several_threads_replay_to_the_same_tree() {
         assert_eq!(kinds, 10, "every kind but pipes and sockets");
     }
 }
+
+#[test]
+fn a_call_whose_path_appears_meanwhile_is_logged_or_fails() {
+    const RACE: &str = r#"
+import os, sys
+os.chdir(sys.argv[1])
+open("a", "w").close()
+if os.fork() == 0:
+    for _ in range(3000):
+        os.rename("a", "b")
+        os.rename("b", "a")
+    os._exit(0)
+done = 0
+for _ in range(6000):
+    try:
+        os.chmod("b", 0o600)
+        done += 1
+    except FileNotFoundError:
+        pass
+os.wait()
+print(done)
+"#;
+    if !iolog_tests::outside::has(&["python3"]) {
+        return;
+    }
+    let scratch = crate::support::scratch();
+    scratch.write("race.py", RACE);
+    scratch.ok("mkdir folder");
+    let told = scratch.ok("iolog record folder -o log --trace -- python3 race.py {}").stdout;
+    let events = scratch.ok("iolog dump log --op chmod --json").json_lines();
+    let logged = events.iter().filter(|event| event["op"] == "chmod" && event["error"] == 0);
+    assert_eq!(logged.count().to_string(), told.trim());
+}

@@ -161,7 +161,7 @@ fn the_library_attaches_the_stack_of_its_caller() {
 #[test]
 fn every_start_finds_its_stack_however_many_there_are_and_in_any_segment() {
     let scratch = scratch();
-    let logger = Logger::builder().rotate(256 << 10, 1).create(scratch.path("log")).unwrap();
+    let logger = Logger::builder().rotate(256 << 10, 2).create(scratch.path("log")).unwrap();
     let module = Arc::new(Module::new("/nowhere/\x1b[2Jprogram", None));
     // The first comes back after all the others.
     for (offset_bytes, address) in (0..).zip((0..2 * limits::LIVE_STACKS).chain([0, 32_000])) {

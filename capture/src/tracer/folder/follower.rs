@@ -226,7 +226,12 @@ impl<'a> FolderFollower<'a> {
 
     fn enter(&mut self, thread: Thread, call: FolderCall) {
         let journal = &mut *lock(self.journal);
-        match self.plan(journal, thread, call) {
+        let plan = self.plan(journal, thread, call).or_else(|error| match error.raw_os_error() {
+            // It fails too, as long as no other thread makes its path meanwhile.
+            Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP) => Ok(Plan::in_turn(|_, _, _| Ok(()))),
+            _ => Err(error),
+        });
+        match plan {
             Ok(Plan::Pass) => {}
             Ok(Plan::Beside(finish)) => _ = self.running.insert(thread.tid, finish),
             Ok(Plan::InTurn(finish)) => {
