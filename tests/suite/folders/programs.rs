@@ -114,16 +114,16 @@ fn a_call_whose_path_appears_meanwhile_is_logged_or_fails() {
     const RACE: &str = r#"
 import os, sys
 os.chdir(sys.argv[1])
-open("a", "w").close()
+os.mkdir("a")
 if os.fork() == 0:
     for _ in range(3000):
         os.rename("a", "b")
         os.rename("b", "a")
     os._exit(0)
 done = 0
-for _ in range(6000):
+for turn in range(6000):
     try:
-        os.chmod("b", 0o600)
+        os.chmod("b", 0o700) if turn % 2 else open(f"b/{turn}", "x").close()
         done += 1
     except FileNotFoundError:
         pass
@@ -136,8 +136,10 @@ print(done)
     let scratch = crate::support::scratch();
     scratch.write("race.py", RACE);
     scratch.ok("mkdir folder");
-    let told = scratch.ok("iolog record folder -o log --trace -- python3 race.py {}").stdout;
-    let events = scratch.ok("iolog dump log --op chmod --json").json_lines();
-    let logged = events.iter().filter(|event| event["op"] == "chmod" && event["error"] == 0);
-    assert_eq!(logged.count().to_string(), told.trim());
+    let run = scratch.ok("iolog record folder -o log --trace -- python3 race.py {}");
+    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+    let events = scratch.ok("iolog dump log --json").json_lines();
+    let is_raced = |event: &serde_json::Value| event["op"] == "chmod" || event["op"] == "create";
+    let logged = events.iter().filter(|event| is_raced(event) && event["error"] == 0);
+    assert_eq!(logged.count().to_string(), run.stdout.trim());
 }

@@ -51,6 +51,10 @@ impl<'a> Plan<'a> {
     }
 }
 
+pub(super) fn leads_nowhere(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
+}
+
 pub(super) fn status_of(result: i64) -> Result<(), Errno> {
     if result < 0 { Err(errno(result)) } else { Ok(()) }
 }
@@ -226,16 +230,16 @@ impl<'a> FolderFollower<'a> {
 
     fn enter(&mut self, thread: Thread, call: FolderCall) {
         let journal = &mut *lock(self.journal);
-        let plan = self.plan(journal, thread, call).or_else(|error| match error.raw_os_error() {
-            // It fails too, as long as no other thread makes its path meanwhile.
-            Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP) => Ok(Plan::in_turn(|_, _, _| Ok(()))),
-            _ => Err(error),
-        });
-        match plan {
+        match self.plan(journal, thread, call) {
             Ok(Plan::Pass) => {}
             Ok(Plan::Beside(finish)) => _ = self.running.insert(thread.tid, finish),
             Ok(Plan::InTurn(finish)) => {
                 self.running.insert(thread.tid, finish);
+                self.turn = Some(thread.tid);
+            }
+            // The call fails too, as long as no other thread makes its path meanwhile.
+            Err(error) if leads_nowhere(&error) => {
+                self.running.insert(thread.tid, Box::new(|_, _, _| Ok(())));
                 self.turn = Some(thread.tid);
             }
             Err(error) => self.fail(journal, thread, &error),

@@ -10,7 +10,7 @@ use iolog::names::{Entry, NameOp, NameOpKind, ObjectKind};
 use iolog_support::folder::Status;
 
 use super::calls::{FolderCall, PathAt};
-use super::follower::{Asker, FolderFollower, Plan, status_of};
+use super::follower::{Asker, FolderFollower, Plan, leads_nowhere, status_of};
 use super::lookup::Lookup;
 use crate::folder::journal::Journal;
 use crate::tracer::call::Span;
@@ -187,17 +187,26 @@ impl<'a> FolderFollower<'a> {
         }
         if object.is_none() || is_new {
             let found = if follows { lookup.last_place() } else { lookup.place() };
+            let lacks_folder = found.as_ref().is_err_and(leads_nowhere);
             let place = found.ok().map(|found| inside(journal, found)).transpose()?.flatten();
             object = place.as_ref().and_then(|place| journal.tree.get(&place.1));
             if place.is_some() && (is_new || (object.is_none() && has(libc::O_CREAT))) {
                 return Ok(self.make(journal, thread, NameOpKind::Create, place));
             }
+            if (lacks_folder || place.is_some()) && target.as_ref().is_err_and(leads_nowhere) {
+                return target.map(|_| Plan::Pass);
+            }
         }
-        // A named pipe could keep the turn for ever.
-        let Some(object) =
-            object.filter(|&object| journal.tree.object_of_kind(object, ObjectKind::File).is_ok())
-        else {
-            return Ok(Plan::beside(opened));
+        let object = match object
+            .and_then(|object| Some((object, journal.tree.object(object).ok()?.kind)))
+        {
+            Some((object, ObjectKind::File)) => object,
+            // It fails, as long as no other thread removes what is in its way.
+            Some((_, ObjectKind::Folder | ObjectKind::Symlink)) => {
+                return Ok(Plan::in_turn(opened));
+            }
+            // A named pipe could keep the turn for ever.
+            _ => return Ok(Plan::beside(opened)),
         };
         let emptying = has(libc::O_TRUNC).then(|| {
             self.start_changes(journal, thread, object, vec![Op::Resize { size_bytes: 0 }])
