@@ -161,6 +161,11 @@ impl Journal {
         Some(object)
     }
 
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn remember(&mut self, inode: Inode, object: u32) {
+        self.objects.insert(inode, object);
+    }
+
     pub(crate) fn forget(&mut self, inode: Inode) {
         self.objects.remove(&inode);
     }

@@ -224,11 +224,21 @@ impl<'a> FolderFollower<'a> {
         (from, follows): (PathAt, bool),
         to: PathAt,
     ) -> io::Result<Plan<'a>> {
-        let source =
-            journal.object_of(&Status::at(Lookup::new(thread.tid, from)?.target(follows)?, "")?);
-        Ok(match (source, place(journal, thread.tid, to)?) {
+        let source = Status::at(Lookup::new(thread.tid, from)?.target(follows)?, "")?;
+        Ok(match (journal.object_of(&source), place(journal, thread.tid, to)?) {
             (Some(object), Some((_, entry))) => {
-                self.plain(journal, thread, NameOp::new(NameOpKind::Link).of(object).at(entry))
+                match self.plain(
+                    journal,
+                    thread,
+                    NameOp::new(NameOpKind::Link).of(object).at(entry),
+                ) {
+                    // A look at a nameless file in mid-link, as at a fork, takes it for another file.
+                    Plan::InTurn(finish) => Plan::in_turn(move |this, journal, result| {
+                        journal.remember(source.inode, object);
+                        finish(this, journal, result)
+                    }),
+                    other => other,
+                }
             }
             (None, Some(place)) => self.cross(journal, thread, place, true),
             (_, None) => Plan::Pass,
